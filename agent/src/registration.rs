@@ -28,6 +28,7 @@ pub async fn publish(agent: &Agent, client: &Client, address: SocketAddr, finger
         fingerprint,
         version: gputrace_service::VERSION.to_owned(),
         namespace: agent.namespace.clone(),
+        capabilities: Vec::new(),
     };
     agent.published.send_modify(|status| status.agent = Some(info));
     let (client, node) = (client.clone(), agent.node.clone());

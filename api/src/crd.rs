@@ -6,8 +6,10 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::CustomResourceExt;
 use serde_json::json;
 
+use crate::identity::{GpuNode, GpuTraceOperator};
+use crate::request::GpuTraceRequest;
+use crate::ticket::{self, GpuTraceTicket};
 use crate::validation::{Rule, rules};
-use crate::{GpuNode, GpuTraceOperator, GpuTraceRequest, GpuTraceTicket, ticket};
 
 /// Every CRD, or the name of a field that a rule is for and the schema lacks.
 pub fn all() -> Result<Vec<CustomResourceDefinition>, String> {

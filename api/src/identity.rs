@@ -1,5 +1,6 @@
 //! How the operator and the agents find and recognise each other.
 
+use gputrace_protocol::Capability;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -54,6 +55,21 @@ pub struct AgentInfo {
     /// The namespace that gputrace is installed in.
     #[serde(default)]
     pub namespace: String,
+    /// What it can do, such as Trace. The operator asks nothing else of it. An agent that lists
+    /// nothing is of the first release, and can only trace.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub capabilities: Vec<Capability>,
+}
+
+impl AgentInfo {
+    /// Whether the agent may be sent a call or an order that needs this capability.
+    pub fn can(&self, capability: Capability) -> bool {
+        if self.capabilities.is_empty() {
+            capability == Capability::Trace
+        } else {
+            self.capabilities.contains(&capability)
+        }
+    }
 }
 
 impl GpuNode {

@@ -1,27 +1,22 @@
-//! gputrace's resources, its reasons, and the messages between operator and agent.
+//! gputrace's Kubernetes resources. The parts that agents also send are defined in
+//! [`gputrace_protocol`], and exported here too.
 
 pub mod agent;
 pub mod crd;
 pub mod gateway;
 mod identity;
-pub mod limits;
-mod reason;
 mod request;
 pub mod run;
-pub mod schedule;
 mod status;
-pub mod storage;
 pub mod summary;
 pub mod ticket;
 mod validation;
 
+pub use gputrace_protocol::{
+    Failure, Missing, NodeEntry, Reason, RecordOptions as Record, TraceEntry, TraceState, clip, limits,
+    schedule, storage,
+};
 pub use identity::{AgentInfo, GpuNode, GpuNodeSpec, GpuNodeStatus, GpuTraceOperator, GpuTraceOperatorSpec};
-pub use reason::{Failure, Reason, clip};
-pub use request::{GpuTraceRequest, GpuTraceRequestSpec, Length, Record, Subject, Target, Workload};
-pub use status::{GpuTraceRequestStatus, Missing, NodeEntry, Phase, TraceEntry, TraceState};
+pub use request::{GpuTraceRequest, GpuTraceRequestSpec, Length, Subject, Target, Workload};
+pub use status::{GpuTraceRequestStatus, Phase};
 pub use ticket::GpuTraceTicket;
-
-#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
-fn is_false(value: &bool) -> bool {
-    !value
-}

@@ -3,14 +3,15 @@
 use std::fmt;
 use std::time::Duration;
 
+use gputrace_protocol::RecordOptions;
+use gputrace_protocol::limits::{DEFAULT_DURATION, DEFAULT_TIMEOUT, DEFAULT_WARMUP, MAX_PIDS, MAX_PROCESSES};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::CustomResource;
 use kube::core::Duration as GoDuration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::limits::{DEFAULT_DURATION, DEFAULT_TIMEOUT, DEFAULT_WARMUP, MAX_PIDS, MAX_PROCESSES};
-use crate::{GpuTraceRequestStatus, is_false};
+use crate::status::GpuTraceRequestStatus;
 
 /// What to trace, and for how long. Only `cancel` and `ttlSecondsAfterFinished` can be edited:
 /// for a new capture, apply a request with a new name.
@@ -59,8 +60,8 @@ pub struct GpuTraceRequestSpec {
     pub warmup: Option<GoDuration>,
 
     /// What to record beside operators and kernels. Each makes the traced steps slower.
-    #[serde(default, skip_serializing_if = "Record::is_plain")]
-    pub record: Record,
+    #[serde(default, skip_serializing_if = "RecordOptions::is_plain")]
+    pub record: RecordOptions,
 
     /// How long to wait before the trace, counted from when this request finds every target
     /// polling. It skips a job's start-up, and does not use up `timeout`. From 0s to 24h.
@@ -76,12 +77,12 @@ pub struct GpuTraceRequestSpec {
 
     /// Trace even when that may take the pod past its memory or ephemeral-storage limit, which
     /// gets it killed or evicted.
-    #[serde(default, skip_serializing_if = "is_false")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ignore_headroom: bool,
 
     /// Stops the request; it cannot be turned off again. A process that already records cannot be
     /// stopped, and its trace is listed when it ends.
-    #[serde(default, skip_serializing_if = "is_false")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cancel: bool,
 
     /// Deletes the request this many seconds after it finished. By default its traces stay. Ignored when
@@ -159,33 +160,6 @@ pub struct Workload {
     /// The name, in the request's namespace.
     #[schemars(length(max = 253))]
     pub name: String,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-#[expect(clippy::struct_excessive_bools, reason = "independent switches")]
-pub struct Record {
-    /// The shapes of each operator's inputs.
-    #[serde(default, skip_serializing_if = "is_false")]
-    pub shapes: bool,
-    /// Python call stacks. A script that ends during such a trace can hang or abort.
-    #[serde(default, skip_serializing_if = "is_false")]
-    pub stacks: bool,
-    /// Tensor allocations and frees.
-    #[serde(default, skip_serializing_if = "is_false")]
-    pub memory: bool,
-    /// Estimates of each operator's floating-point operations.
-    #[serde(default, skip_serializing_if = "is_false")]
-    pub flops: bool,
-    /// The module that called each operator.
-    #[serde(default, skip_serializing_if = "is_false")]
-    pub modules: bool,
-}
-
-impl Record {
-    #[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
-    fn is_plain(&self) -> bool {
-        *self == Self::default()
-    }
 }
 
 /// The one thing that a target names.

@@ -1,12 +1,11 @@
 //! A job's attempts and workers, as the operator found them.
 
+pub use gputrace_protocol::Worker;
+use gputrace_protocol::storage::{self, FileKey};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use crate::is_false;
-use crate::storage::{self, FileKey};
 
 /// The name of a node's GPU log in a run's folder.
 pub const GPU_LOG: &str = "gpus.csv";
@@ -124,43 +123,4 @@ pub struct Attempt {
     /// By rank.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub workers: Vec<Worker>,
-}
-
-/// One PyTorch process. Launchers and loaders are not workers.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Worker {
-    /// Its pid on the node and its start in clock ticks, which tell it from any other there.
-    pub id: String,
-    /// The global rank. Absent when it is not known.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub rank: Option<i32>,
-    /// Its rank among the workers of its node.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub local_rank: Option<i32>,
-    /// Its node's rank.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub node_rank: Option<i32>,
-    /// The pod.
-    pub pod: String,
-    /// The container.
-    pub container: String,
-    /// The node.
-    pub node: String,
-    /// The pid, as `ps` shows it in the container.
-    pub pid: i32,
-    /// When the process started.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub start_time: Option<Time>,
-    /// False once it has ended. While its agent cannot be reached, it stays as it was.
-    pub alive: bool,
-    /// It outlived the attempt before this one.
-    #[serde(skip_serializing_if = "is_false")]
-    pub carried_over: bool,
-    /// The GPUs that it holds, by their indexes on the node.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub gpus: Vec<i64>,
-    /// The GPUs that its variables and device files let it use, its `cuda:0` first.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub visible_gpus: Vec<i64>,
 }

@@ -1,6 +1,6 @@
 //! The CEL rules with which the API server refuses a bad spec.
 
-use crate::limits::{
+use gputrace_protocol::limits::{
     DEFAULT_DURATION, DEFAULT_TIMEOUT, DEFAULT_WARMUP, MAX_DURATION, MAX_ITERATIONS, MAX_PROCESSES, MAX_WAIT,
     MAX_WARMUP,
 };

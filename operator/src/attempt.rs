@@ -277,6 +277,8 @@ fn new_order(
 ) -> Order {
     let spec = &step.request.spec;
     Order {
+        namespace_uid: None,
+        kind: gputrace_protocol::CaptureKind::Trace,
         request: step.reference.clone(),
         attempt: step.status.attempt + 1,
         purpose: if step.status.batched { Purpose::BatchedTrace } else { Purpose::Trace },

@@ -5,6 +5,8 @@ mod https;
 mod lifecycle;
 mod probes;
 mod published;
+mod retry;
+mod tasks;
 pub mod tls;
 
 pub use bucket::{Bucket, BucketError, Download, Object, Retention, Storage};
@@ -12,6 +14,8 @@ pub use https::serve_tls;
 pub use lifecycle::{Logging, run};
 pub use probes::{Probes, Readiness, serve_probes};
 pub use published::{cache, keep_published, watch};
+pub use retry::{backoff, retry};
+pub use tasks::Tasks;
 
 /// The release of this program.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

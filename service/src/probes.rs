@@ -10,6 +10,8 @@ use warp::Filter;
 use warp::http::StatusCode;
 use warp::reply::{with_header, with_status};
 
+use crate::tasks::spawn_or_exit;
+
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 #[derive(clap::Args, Debug)]
@@ -57,6 +59,7 @@ pub async fn serve_probes(probes: &Probes, metrics: Registry) -> anyhow::Result<
         let _ = prometheus_client::encoding::text::encode(&mut text, &metrics);
         with_header(text, "content-type", OPEN_METRICS)
     });
-    tokio::spawn(warp::serve(warp::get().and(healthz.or(readyz).or(metrics))).incoming(listener).run());
+    let server = warp::serve(warp::get().and(healthz.or(readyz).or(metrics))).incoming(listener).run();
+    spawn_or_exit("the probes' server", server);
     Ok(readiness)
 }

@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 use std::time::Duration;
 
+use backon::BackoffBuilder;
 use futures::{Stream, StreamExt, future};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::reflector::{self, Store};
@@ -11,8 +12,15 @@ use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch::Receiver;
 
-/// Short, unlike kube's own backoff of up to a minute: requests wait on these watches.
-const RETRY: Duration = Duration::from_secs(2);
+use crate::retry::{backoff, retry};
+use crate::tasks::spawn_or_exit;
+
+/// The pause after a watch fails, before its jitter. kube's own backoff grows to a minute, which is
+/// too long for the requests that wait on these watches.
+const WATCH_RETRY_PAUSE: Duration = Duration::from_millis(1500);
+/// The pause before a stale object is written again. Without it, two programs that claim one name
+/// would flood the API server.
+const REPUBLISH_PAUSE: Duration = Duration::from_secs(2);
 
 /// The changes of some objects, less their managed fields. Errors are logged and outlived.
 pub fn watch<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = Event<K>> + Send
@@ -23,7 +31,8 @@ where
         async |event| {
             if let Err(error) = &event {
                 tracing::warn!(kind = %K::kind(&()), %error, "cannot watch");
-                tokio::time::sleep(RETRY).await;
+                let pause = backoff(WATCH_RETRY_PAUSE, WATCH_RETRY_PAUSE).build().next();
+                tokio::time::sleep(pause.unwrap_or(WATCH_RETRY_PAUSE)).await;
             }
             event.ok()
         },
@@ -39,11 +48,14 @@ where
     K: Resource<DynamicType = ()> + Clone + Send + Sync + 'static,
 {
     let (store, mut writer) = reflector::store();
-    tokio::spawn(events.for_each(move |event| {
-        writer.apply_watcher_event(&event);
-        changed(&event);
-        future::ready(())
-    }));
+    spawn_or_exit(
+        "a watch",
+        events.for_each(move |event| {
+            writer.apply_watcher_event(&event);
+            changed(&event);
+            future::ready(())
+        }),
+    );
     store
 }
 
@@ -60,8 +72,8 @@ pub async fn keep_published<K, T, F>(
     T: Clone + Send + Sync + 'static,
     F: Future<Output = kube::Result<()>> + Send,
 {
-    insist::<K, T, F>(&mut wanted, &publish).await;
-    tokio::spawn(async move {
+    publish_latest::<K, T, F>(&mut wanted, &publish).await;
+    spawn_or_exit("a publisher", async move {
         let mut events =
             watch(api, watcher::Config::default().fields(&format!("metadata.name={name}"))).boxed();
         let mut listed = false;
@@ -69,7 +81,7 @@ pub async fn keep_published<K, T, F>(
             let event = tokio::select! {
                 event = events.next() => event,
                 Ok(()) = wanted.changed() => {
-                    insist::<K, T, F>(&mut wanted, &publish).await;
+                    publish_latest::<K, T, F>(&mut wanted, &publish).await;
                     continue;
                 }
             };
@@ -87,22 +99,18 @@ pub async fn keep_published<K, T, F>(
                 Some(Event::Delete(_)) => true,
             };
             if stale {
-                // Two programs that claim one name must not flood the API server.
-                tokio::time::sleep(RETRY).await;
-                insist::<K, T, F>(&mut wanted, &publish).await;
+                tokio::time::sleep(REPUBLISH_PAUSE).await;
+                publish_latest::<K, T, F>(&mut wanted, &publish).await;
             }
         }
     });
 }
 
-async fn insist<K: Resource<DynamicType = ()>, T: Clone, F: Future<Output = kube::Result<()>>>(
+/// Publishes the latest wanted value, and tries until that succeeds.
+async fn publish_latest<K: Resource<DynamicType = ()>, T: Clone, F: Future<Output = kube::Result<()>>>(
     wanted: &mut Receiver<T>,
     publish: &impl Fn(T) -> F,
 ) {
-    loop {
-        let value = wanted.borrow_and_update().clone();
-        let Err(error) = publish(value).await else { return };
-        tracing::warn!(kind = %K::kind(&()), %error, "cannot publish; are the CRDs and the RBAC installed?");
-        tokio::time::sleep(RETRY).await;
-    }
+    let complaint = format!("cannot publish a {}; are the CRDs and the RBAC installed?", K::kind(&()));
+    retry(&complaint, || publish(wanted.borrow_and_update().clone())).await;
 }

@@ -79,6 +79,8 @@ pub fn rehearse(
     let now = Timestamp::now();
     let mut record = Record::new(
         Order {
+            namespace_uid: None,
+            kind: gputrace_protocol::CaptureKind::Trace,
             request: request.clone(),
             attempt: 0,
             purpose: Purpose::Trace,

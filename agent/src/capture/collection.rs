@@ -126,7 +126,11 @@ impl Outcome {
         if let Some(Stored { path, size, sha256 }) = stored {
             (entry.path, entry.size_bytes, entry.sha256) = (path, size.try_into().ok(), sha256);
             let key = record.order.request.file(entry.file_name());
-            agent.store.annotate(&key, INFO, &TraceInfo { node: agent.node.clone(), trace: entry.clone() });
+            agent.store.annotate(
+                &key,
+                INFO,
+                &TraceInfo { node: agent.node.clone(), trace: entry.clone(), ..TraceInfo::default() },
+            );
             record.stored = record.stored.or(agent.store.catalog.stored(&key.folder));
             if agent.bucket.is_some() {
                 entry.storage = StorageState::Uploading;

@@ -81,7 +81,8 @@ async fn move_all(agent: &Agent, bucket: &Bucket) -> Result<(), BucketError> {
         }
         let info = key.beside(INFO);
         if !store.path(&info).exists() {
-            let contents = TraceInfo { node: agent.node.clone(), trace: due.trace.clone() };
+            let contents =
+                TraceInfo { node: agent.node.clone(), trace: due.trace.clone(), ..TraceInfo::default() };
             bucket
                 .put(&info.to_string(), serde_json::to_vec(&contents).map_err(std::io::Error::from)?)
                 .await?;

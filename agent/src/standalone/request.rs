@@ -154,6 +154,8 @@ impl Running {
             }
         };
         let order = Order {
+            namespace_uid: None,
+            kind: gputrace_protocol::CaptureKind::Trace,
             request: self.question.request.clone(),
             attempt,
             purpose: Purpose::BatchedTrace,

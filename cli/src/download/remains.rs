@@ -37,7 +37,7 @@ impl Remains {
         let describe = |(file, place): (String, String)| async move {
             let key = FileKey { namespace: namespace.into(), folder: folder.clone(), file };
             let read = async { gateway.json(&file_route(&key.beside(INFO), &place)?).await };
-            let TraceInfo { node, mut trace } = read
+            let TraceInfo { node, mut trace, .. } = read
                 .await
                 .map_err(|error| format!("{} cannot be verified: {}", key.file, explain(&error)))?;
             trace.storage = if place.is_empty() { StorageState::Uploaded } else { StorageState::OnNode };

@@ -5,11 +5,12 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::TraceEntry;
+use crate::entry::TraceEntry;
+pub use crate::storage_state::{StorageState, StorageStatus};
 
+/// The suffix of a trace's file.
 pub const TRACE: &str = ".pt.trace.json.gz";
 /// The suffixes of the files that lie beside a trace. None ends in `.json` or `.gz`, which
 /// other tools would take for a trace.
@@ -22,52 +23,24 @@ pub const SIDECARS: [&str; 3] = [INFO, DIGEST, GPU_SAMPLES];
 pub const MAX_NAME: usize = 63;
 const UID_LENGTH: usize = 36;
 
-/// Where a request's traces are now.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-pub struct StorageStatus {
-    /// `OnNode`, Uploading, `UploadFailing`, Uploaded, Expired or `NodeGone`: the worst of any trace.
-    pub state: StorageState,
-    /// How many traces that concerns, and what to do.
-    pub message: String,
-}
-
-/// From best to worst.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Deserialize,
-    Serialize,
-    JsonSchema,
-    strum::Display,
-)]
-pub enum StorageState {
-    Uploaded,
+/// What a stored file holds. Each kind has its suffix, and the same sidecars.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, strum::EnumIter)]
+#[serde(rename_all = "camelCase")]
+pub enum ArtifactKind {
     #[default]
-    OnNode,
-    Uploading,
-    UploadFailing,
-    Expired,
-    NodeGone,
+    Trace,
 }
 
-impl StorageState {
-    pub fn awaits_upload(self) -> bool {
-        matches!(self, Self::Uploading | Self::UploadFailing)
+impl ArtifactKind {
+    pub fn suffix(self) -> &'static str {
+        match self {
+            Self::Trace => TRACE,
+        }
     }
 
-    pub fn is_lost(self) -> bool {
-        self >= Self::Expired
-    }
-
-    #[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
-    pub(crate) fn is_default(&self) -> bool {
-        *self == Self::OnNode
+    /// The kind of the file with this name. A sidecar has none.
+    pub fn of_file(name: &str) -> Option<Self> {
+        <Self as strum::IntoEnumIterator>::iter().find(|kind| name.ends_with(kind.suffix()))
     }
 }
 
@@ -84,6 +57,7 @@ impl FileKey {
         [&self.namespace, &self.folder, &self.file].into_iter().all(|part| is_name(part))
     }
 
+    /// The key of this file's sidecar with that suffix.
     #[must_use]
     pub fn beside(&self, suffix: &str) -> Self {
         Self { file: format!("{}{suffix}", self.file), ..self.clone() }
@@ -102,19 +76,52 @@ impl fmt::Display for FileKey {
 pub struct TraceInfo {
     pub node: String,
     pub trace: TraceEntry,
+    pub kind: ArtifactKind,
+    /// The request's whole name, which its folder's name may cut short. Release 1 noted none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<String>,
+    /// The uid that the request's namespace had. Release 1 noted none.
+    #[serde(rename = "namespaceUid", skip_serializing_if = "Option::is_none")]
+    pub namespace_uid: Option<String>,
 }
 
 /// The traces of one request in one place.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default)]
-pub struct Kept {
+pub struct StoredFolder {
     /// Empty for the bucket.
     pub node: String,
     pub folder: String,
     pub stored: Timestamp,
     pub traces: Vec<String>,
+    /// The request's whole name, which its folder's name may cut short. Release 1 noted none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<String>,
+    /// The uid that the request's namespace had. Release 1 noted none.
+    #[serde(rename = "namespaceUid", skip_serializing_if = "Option::is_none")]
+    pub namespace_uid: Option<String>,
     /// Why the node could not say what it has. The other fields are then empty.
     pub error: Option<String>,
+}
+
+/// The name that release 1 gave to [`StoredFolder`].
+pub use self::StoredFolder as Kept;
+
+/// A request's folder on a node, without its files.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct FolderSummary {
+    pub namespace: String,
+    pub folder: String,
+    /// When its first file came.
+    pub stored: Timestamp,
+}
+
+/// Asks for a stored file's bytes, from an offset on.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Fetch {
+    pub key: FileKey,
+    pub offset: u64,
 }
 
 /// Whether a name from elsewhere is a plain one, which cannot leave its folder or be hidden in it.
@@ -124,10 +131,12 @@ pub fn is_name(name: &str) -> bool {
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
 }
 
+/// The name, cut to [`MAX_NAME`] bytes.
 pub fn short(name: &str) -> &str {
     &name[..name.floor_char_boundary(MAX_NAME)]
 }
 
+/// The name of a request's folder.
 pub fn folder(name: &str, uid: &str) -> String {
     format!("{}-{uid}", short(name))
 }

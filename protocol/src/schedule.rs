@@ -5,17 +5,19 @@ use std::time::Duration;
 use gputrace_kineto::TICK;
 use jiff::Timestamp;
 
-use crate::agent::{Candidate, since};
+use crate::candidate::Candidate;
+use crate::time::since;
 
 /// The time from here to a config in its slot, on a quiet cluster.
-const DELIVERY: Duration = Duration::from_millis(100);
-/// How late a poll may come for one process, and for several. One that misses its start is tried
-/// again, but a rank that is missing beside others stays missing.
-const SLACK: [Duration; 2] = [Duration::from_millis(150), Duration::from_millis(350)];
+const DELIVERY_TIME: Duration = Duration::from_millis(100);
+/// How late the poll of a lone process may come. If it misses its start, it is tried again.
+const SLACK_FOR_ONE: Duration = Duration::from_millis(150);
+/// The same for several processes. It is longer, since a rank that is missing beside others stays missing.
+const SLACK_FOR_SEVERAL: Duration = Duration::from_millis(350);
 /// How far to keep the warm-up's start after any tick, best first, in ms. None above the slack is sought.
-const GUARDS: [i64; 6] = [300, 200, 100, 40, 15, 5];
+const TICK_GUARDS_MS: [i64; 6] = [300, 200, 100, 40, 15, 5];
 /// A tick's time is known to within this many ms.
-const TICK_ERROR: i64 = 12;
+const TICK_ERROR_MS: i64 = 12;
 
 /// The earliest start that the slowest poll allows. All times are by one clock.
 ///
@@ -27,7 +29,7 @@ pub fn start_time(
     survey: Duration,
     attempt: i32,
 ) -> Timestamp {
-    let ordered = now + DELIVERY + survey * 2;
+    let ordered = now + DELIVERY_TIME + survey * 2;
     let handover = |process: &&Candidate| {
         let interval = process.poll_interval.max(TICK);
         let missed = since(process.next_poll, ordered).as_nanos().div_ceil(interval.as_nanos());
@@ -36,7 +38,7 @@ pub fn start_time(
         if attempt > 1 { poll + interval } else { poll }
     };
     let last_handover = processes.iter().map(handover).max().unwrap_or(ordered);
-    let slack = SLACK[usize::from(processes.len() > 1)];
+    let slack = if processes.len() > 1 { SLACK_FOR_SEVERAL } else { SLACK_FOR_ONE };
     // libkineto looks at a config only at its next tick, and needs the whole warm-up from then.
     let earliest = (last_handover + slack + survey + TICK).as_millisecond() + 1;
     // A process's first config starts its tick.
@@ -55,11 +57,11 @@ fn clear_of_ticks(earliest: i64, ticks: &[i64], slack: Duration) -> i64 {
     phases.dedup();
     let clear = |guard| {
         let is_clear =
-            |time: &i64| phases.iter().all(|phase| (time - phase).rem_euclid(1000) > guard + TICK_ERROR);
+            |time: &i64| phases.iter().all(|phase| (time - phase).rem_euclid(1000) > guard + TICK_ERROR_MS);
         (earliest..earliest + 1000).find(is_clear)
     };
     let is_sought = |guard: &i64| u128::from(guard.unsigned_abs()) < slack.as_millis();
-    GUARDS.into_iter().filter(is_sought).find_map(clear).unwrap_or(earliest)
+    TICK_GUARDS_MS.into_iter().filter(is_sought).find_map(clear).unwrap_or(earliest)
 }
 
 #[cfg(test)]
@@ -97,6 +99,6 @@ mod tests {
         assert_eq!(start(&[(10_400, 1, None), (10_700, 1, Some(0))], 1), 13_313, "several keep further off");
         assert_eq!(start(&[(10_200, 1, None), (10_900, 1, None)], 1), 13_513, "also off ticks to come");
         let crowded: Vec<_> = (0..32).map(|index| index * 30).collect();
-        assert_eq!(clear_of_ticks(5000, &crowded, SLACK[1]), 5983);
+        assert_eq!(clear_of_ticks(5000, &crowded, SLACK_FOR_SEVERAL), 5983);
     }
 }

@@ -1,0 +1,76 @@
+//! The table of the operator's calls to an agent. Both sides take their routes and types from it.
+//!
+//! Calls travel as JSON, over HTTP/2 with mutual TLS. Every call can be repeated.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::capability::Capability;
+use crate::live::Live;
+use crate::node_entry::NodeEntry;
+use crate::order::{Order, Withdrawal};
+use crate::process_list::{ProcessList, ProcessListRequest};
+use crate::reference::{NamespaceName, RequestName, RequestRef};
+use crate::roster::Assignment;
+use crate::storage::{FolderSummary, StoredFolder};
+use crate::survey::{Survey, SurveyRequest};
+
+/// The first part of every route's path.
+pub const VERSION: &str = "v1";
+/// The largest body of a call or an answer, and the longest event, in bytes.
+pub const MAX_BODY: usize = 4 << 20;
+
+/// `POST /v1/file` takes a [`Fetch`](crate::storage::Fetch), and streams the file's bytes. It
+/// answers 404 only when the agent does not have the file.
+pub const FILE: &str = "file";
+/// `GET /v1/events` streams one [`Event`](crate::Event) a line, for as long as the caller listens.
+pub const EVENTS: &str = "events";
+
+/// A call that is sent as `POST /v1/NAME`, and has one answer.
+pub trait Call: 'static {
+    const NAME: &'static str;
+    type Body: Serialize + DeserializeOwned + Send + Sync + 'static;
+    type Answer: Serialize + DeserializeOwned + Send + 'static;
+
+    /// What an agent must list in its `GpuNode` to be sent this body. `None` means that every agent takes it.
+    fn needs(body: &Self::Body) -> Option<Capability>;
+}
+
+macro_rules! calls {
+    ($($(#[$doc:meta])* $call:ident = $name:literal, $body:ty => $answer:ty, needs $needs:expr;)*) => {$(
+        $(#[$doc])*
+        pub struct $call;
+
+        impl Call for $call {
+            const NAME: &'static str = $name;
+            type Body = $body;
+            type Answer = $answer;
+
+            fn needs(body: &$body) -> Option<Capability> {
+                let needs: fn(&$body) -> Option<Capability> = $needs;
+                needs(body)
+            }
+        }
+    )*};
+}
+
+calls! {
+    /// Finds the processes that a request reaches.
+    TakeSurvey = "survey", SurveyRequest => Survey, needs |_| None;
+    /// Starts a capture, and gives the node's entry.
+    PlaceOrder = "order", Order => NodeEntry, needs |order| Some(order.kind.capability());
+    /// Takes a request back, and gives the node's entry if it has one.
+    Withdraw = "withdraw", Withdrawal => Option<NodeEntry>, needs |_| None;
+    /// Lists a target's processes, for `ps` and `doctor`.
+    ListProcesses = "inspect", ProcessListRequest => ProcessList, needs |_| None;
+    /// Finds the stored folders of the requests that had a name.
+    FindFolders = "kept", RequestName => Vec<StoredFolder>, needs |_| None;
+    /// Reads the live figures of a namespace's workers, and of the node's GPUs.
+    ReadLive = "live", NamespaceName => Live, needs |_| None;
+    /// Names the GPU logs of some pods.
+    AssignLogs = "assign", Vec<Assignment> => (), needs |_| None;
+    /// Lists the requests that still hold a process on the node.
+    ListOpenOrders = "open-orders", () => Vec<RequestRef>, needs |()| Some(Capability::Listing);
+    /// Lists every request's folder on the node.
+    ListFolders = "folders", () => Vec<FolderSummary>, needs |()| Some(Capability::Listing);
+}

@@ -1,0 +1,57 @@
+//! The list of a target's processes, which `ps` and `doctor` show.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::entry::Missing;
+use crate::survey::SurveyRequest;
+
+/// Asks for the processes that a survey would reach, and for launchers and loaders too.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+pub struct ProcessListRequest {
+    pub question: SurveyRequest,
+    /// Also make the checks that come before a trace, and try the bucket.
+    pub rehearse: bool,
+}
+
+/// The processes that a target reaches now.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ProcessList {
+    pub processes: Vec<ProcessInfo>,
+    /// What would keep a default request from a pod or node.
+    pub problems: Vec<Missing>,
+    pub warnings: Vec<String>,
+    /// The agents that answered.
+    pub agents: Vec<AgentCheck>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AgentCheck {
+    pub node: String,
+    pub version: String,
+    /// Why it cannot write to the bucket.
+    pub bucket_error: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ProcessInfo {
+    pub node: String,
+    pub pod: String,
+    pub container: String,
+    /// As `target.pids` numbers it.
+    pub pid: i32,
+    pub rank: Option<i32>,
+    /// `worker`, `unsure`, `launcher`, `loader`, `helper` or `starting`.
+    pub role: String,
+    pub last_poll: Option<Timestamp>,
+    /// Its profiler is in use, or a request has it.
+    pub busy: bool,
+    /// That request.
+    pub request: Option<String>,
+    pub job_id: i64,
+    /// What Ascend's msMonitor last said of its trace and its monitor.
+    pub npu: Option<String>,
+}

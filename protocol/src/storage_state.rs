@@ -1,0 +1,53 @@
+//! Where a stored trace is now.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Where a request's traces are now.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub struct StorageStatus {
+    /// `OnNode`, Uploading, `UploadFailing`, Uploaded, Expired or `NodeGone`: the worst of any trace.
+    pub state: StorageState,
+    /// How many traces that concerns, and what to do.
+    pub message: String,
+}
+
+/// From best to worst.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Deserialize,
+    Serialize,
+    JsonSchema,
+    strum::Display,
+)]
+pub enum StorageState {
+    Uploaded,
+    #[default]
+    OnNode,
+    Uploading,
+    UploadFailing,
+    Expired,
+    NodeGone,
+}
+
+impl StorageState {
+    pub fn awaits_upload(self) -> bool {
+        matches!(self, Self::Uploading | Self::UploadFailing)
+    }
+
+    pub fn is_lost(self) -> bool {
+        self >= Self::Expired
+    }
+
+    #[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+    pub(crate) fn is_default(&self) -> bool {
+        *self == Self::OnNode
+    }
+}
