@@ -55,6 +55,13 @@ spec:
                   address:
                     description: The IP address and port where it listens for the operator.
                     type: string
+                  capabilities:
+                    description: >-
+                      What it can do, such as Trace. The operator asks nothing else of it. An agent
+                      that lists nothing is of the first release, and can only trace.
+                    items:
+                      type: string
+                    type: array
                   fingerprint:
                     description: The SHA-256 of its TLS certificate, in hex. The operator accepts no other.
                     type: string
