@@ -188,7 +188,8 @@ pub struct Group {
     pub key: String,
     /// Since the Unix epoch.
     pub origin_us: f64,
-    /// Whether earlier collectives were dropped to keep the digest small.
+    /// Whether earlier collectives were dropped to keep the digest small. A truncated group with no
+    /// collectives stands for the groups that were dropped whole.
     pub truncated: bool,
     pub collectives: Vec<Collective>,
 }

@@ -84,7 +84,10 @@ fn add_job(report: &mut Report, members: &[Member<'_>], places: &[usize]) {
     let mut findings = Vec::new();
     let stragglers = stragglers::find(&recorded, &mut report.traces, &mut job, &mut findings);
     // More steps would not help, and another caveat says what does.
-    let is_cut = recorded.iter().flat_map(|(_, digest)| &digest.groups).any(|group| group.truncated);
+    let is_cut = recorded
+        .iter()
+        .flat_map(|(_, digest)| &digest.groups)
+        .any(|group| group.truncated && !group.collectives.is_empty());
     if !recorded.is_empty() && job.steps == 0 && !(is_cut && job.step_us.is_some()) {
         let length = median(recorded.iter().map(|(_, digest)| digest.summary.timeline.window.duration_us));
         let compared = job.shared_window.map_or(f64::MAX, |window| window.duration_us);

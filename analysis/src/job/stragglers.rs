@@ -108,7 +108,11 @@ fn left_out(recorded: &Recorded<'_>, comparison: &Comparison, job: &Job) -> Opti
             counted(recorded.len() - compared, "trace")
         ));
     }
-    if recorded.iter().flat_map(|(_, digest)| &digest.groups).any(|group| group.truncated) {
+    let truncated = || recorded.iter().flat_map(|(_, digest)| &digest.groups).filter(|group| group.truncated);
+    if truncated().any(|group| group.collectives.is_empty()) {
+        reasons.push("A rank has so many process groups that the waits in some were not kept.".into());
+    }
+    if truncated().any(|group| !group.collectives.is_empty()) {
         reasons.push(format!(
             "Of so many collectives, only those of the last {} were kept.",
             time(comparison.window.duration_us)

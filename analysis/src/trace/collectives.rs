@@ -9,6 +9,8 @@ use crate::read::event::Event;
 use crate::read::json::unescaped;
 
 const MAX_GROUPS: usize = 16;
+/// The key of the empty, truncated group that stands for all groups past [`MAX_GROUPS`].
+const FURTHER_GROUPS: &str = "further groups";
 
 #[derive(Default)]
 struct Series {
@@ -29,11 +31,12 @@ impl Series {
 pub(super) struct Collectives {
     limit: usize,
     groups: BTreeMap<String, Series>,
+    has_further_groups: bool,
 }
 
 impl Collectives {
     pub fn new(limit: usize) -> Self {
-        Self { limit, groups: BTreeMap::new() }
+        Self { limit, groups: BTreeMap::new(), has_further_groups: false }
     }
 
     pub fn add_kernel(&mut self, event: &Event<'_>, span: Span) {
@@ -65,6 +68,8 @@ impl Collectives {
             if series.collectives.len() > self.limit.saturating_mul(2) {
                 series.keep_last(self.limit);
             }
+        } else {
+            self.has_further_groups = true;
         }
     }
 
@@ -87,6 +92,11 @@ impl Collectives {
             let origin_us = micros(base.saturating_add(origin));
             Some(Group { key, origin_us, truncated: series.truncated, collectives: collectives.collect() })
         };
-        groups.into_iter().enumerate().filter_map(finish).collect()
+        let further = self.has_further_groups.then(|| Group {
+            key: FURTHER_GROUPS.into(),
+            truncated: true,
+            ..Group::default()
+        });
+        groups.into_iter().enumerate().filter_map(finish).chain(further).collect()
     }
 }

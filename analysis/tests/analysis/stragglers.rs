@@ -118,6 +118,26 @@ fn a_rank_that_only_passes_a_wait_on_is_not_blamed() {
 }
 
 #[test]
+fn process_groups_that_a_digest_has_no_room_for_make_the_comparison_partial() {
+    let rank = |groups: i64, rank: usize| {
+        let trace = Trace::of_steps(5, 20_000, |trace, at| {
+            for group in 0..groups {
+                trace.add("kernel", ALL_REDUCE, at + group * 500, 400)["args"] =
+                    json!({"Process Group Name": format!("g{group}")});
+            }
+            trace.add("user_annotation", "Optimizer.step#SGD.step", at + 16_000, 100);
+        });
+        Trace { rank: Some(rank), ..trace }
+    };
+    for (groups, is_partial) in [(16, false), (17, true)] {
+        assert_eq!(rank(groups, 0).digest().groups.iter().any(|group| group.truncated), is_partial);
+        let report = report(&[rank(groups, 0), rank(groups, 1)]);
+        let says_so = report.findings.iter().any(|found| found.evidence.contains("so many process groups"));
+        assert_eq!((says_so, report.jobs[0].matched_collectives), (is_partial, 16 * 5), "{groups}");
+    }
+}
+
+#[test]
 fn a_rank_that_is_late_once_a_step_among_many_collectives_is_named() {
     for steps in [3, 5, 8] {
         let mut traces = Ddp { steps: steps * 100, ..Ddp::default() }
