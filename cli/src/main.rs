@@ -1,18 +1,22 @@
 //! `kubectl gputrace`.
 
-mod cluster;
+mod client;
 mod commands;
-mod download;
-mod gateway;
 mod offline;
 mod output;
-mod progress;
+mod signals;
 mod target;
 mod ui;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+
+use crate::client::cluster::ClusterFlags;
+use crate::commands::command::Command;
+
+/// What a shell reports of a program that SIGPIPE ended.
+const CLOSED_PIPE_STATUS: u8 = 141;
 
 /// Traces running PyTorch jobs on Kubernetes, and says why they are slow.
 #[derive(Parser)]
@@ -20,17 +24,17 @@ use clap::Parser;
 #[command(after_help = "Start with: kubectl gputrace run job/NAME")]
 struct Cli {
     #[command(subcommand)]
-    command: commands::Command,
+    command: Command,
 
     #[command(flatten)]
-    cluster: cluster::Flags,
+    cluster: ClusterFlags,
 }
 
 fn main() -> ExitCode {
     let Cli { command, cluster } = Cli::parse();
-    match command.run(&cluster) {
+    match command.run(&cluster, Cli::command) {
         Ok(code) => code,
-        Err(error) if output::is_closed_pipe(&error) => ExitCode::from(141),
+        Err(error) if output::is_closed_pipe(&error) => ExitCode::from(CLOSED_PIPE_STATUS),
         Err(error) => {
             output::note(format!("error: {}", output::explain(&error)));
             ExitCode::FAILURE

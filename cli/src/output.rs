@@ -1,10 +1,11 @@
 //! Results on stdout, and notes on stderr. No text from the cluster can steer the terminal.
 
 use std::io::{self, Write};
+use std::process::ExitCode;
 
 use gputrace_analysis::render::is_unprintable;
 pub use gputrace_analysis::render::{counted, printable};
-use gputrace_api::agent::since;
+use gputrace_protocol::{Missing, since};
 use jiff::Timestamp;
 use serde::Serialize;
 use tabwriter::TabWriter;
@@ -34,7 +35,8 @@ impl Output {
         Ok(io::stdout().write_all(text.as_bytes())?)
     }
 
-    /// `columns` are separated by commas, and those that begin with `+` show only with `-o wide`.
+    /// Lays rows out under a header. `columns` are separated by commas, and those that begin with `+` show
+    /// only with `-o wide`.
     pub fn table(self, columns: &str, rows: impl IntoIterator<Item = Vec<String>>) -> String {
         let columns: Vec<_> = columns.split(',').collect();
         let is_shown =
@@ -52,7 +54,8 @@ impl Output {
     }
 }
 
-/// JSON itself escapes only some of the characters that steer a terminal.
+/// Gives indented JSON, with every character escaped that could steer a terminal. JSON itself escapes only
+/// some.
 pub fn json(data: &impl Serialize) -> serde_json::Result<String> {
     let escaped = |c: char| {
         if c != '\n' && is_unprintable(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() }
@@ -60,12 +63,12 @@ pub fn json(data: &impl Serialize) -> serde_json::Result<String> {
     Ok(serde_json::to_string_pretty(data)?.chars().map(escaped).collect::<String>() + "\n")
 }
 
-/// For a command line in a hint.
+/// Quotes a word for a command line in a hint.
 pub fn quoted(word: &str) -> String {
     shlex::try_quote(word).unwrap_or_default().into_owned()
 }
 
-/// Unlike `eprintln!`, it does not panic on a closed pipe.
+/// Writes to stderr. Unlike `eprintln!`, it does not panic on a closed pipe.
 pub fn note(text: impl std::fmt::Display) {
     for line in text.to_string().split('\n') {
         // There is nowhere to report that stderr is closed.
@@ -73,7 +76,7 @@ pub fn note(text: impl std::fmt::Display) {
     }
 }
 
-/// An error with its causes, each once: kube's errors repeat their source.
+/// Gives an error with its causes, each once: kube's errors repeat their source.
 pub fn explain(error: &anyhow::Error) -> String {
     let add =
         |said: String, cause: String| if said.contains(&cause) { said } else { format!("{said}: {cause}") };
@@ -84,14 +87,34 @@ pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
+/// Says in one line what was not reached, and why.
+pub fn describe_missing(Missing { pod, node, reason, message }: &Missing) -> String {
+    match (pod.as_str(), node.as_str()) {
+        ("", "") => format!("{reason}: {message}"),
+        ("", node) => format!("node/{node}: {reason}: {message}"),
+        (pod, _) => format!("pod/{pod}: {reason}: {message}"),
+    }
+}
+
+pub fn exit_code(succeeded: bool) -> ExitCode {
+    if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+pub fn percent(value: Option<u32>) -> String {
+    or_dash(value.map(|value| format!("{value}%")))
+}
+
+/// Shows a value, or a dash for one that is absent or empty.
 pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).filter(|text| !text.is_empty()).unwrap_or_else(|| "-".to_owned())
 }
 
+/// Joins values with commas, or gives a dash for none.
 pub fn joined(values: &[impl ToString]) -> String {
     or_dash(Some(values.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")))
 }
 
+/// The time since then, in one unit, as kubectl shows an age.
 pub fn age(time: Option<Timestamp>) -> String {
     or_dash(time.map(|time| match since(time, Timestamp::now()).as_secs() {
         seconds @ 0..120 => format!("{seconds}s"),

@@ -1,8 +1,9 @@
-//! A target and its ranks, as they are typed.
+//! Parses what users type: targets, names, ranks and lengths of time.
 
-use gputrace_api::limits::MAX_PROCESSES;
 use gputrace_api::{Target, Workload};
+use gputrace_protocol::limits::MAX_PROCESSES;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
+use kube::core::Duration as GoDuration;
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Target")]
@@ -37,6 +38,7 @@ pub struct TargetFlags {
 }
 
 impl TargetFlags {
+    /// The target that the flags name.
     pub fn target(&self) -> Target {
         Target {
             selector: self.selector.clone(),
@@ -50,16 +52,24 @@ impl TargetFlags {
     }
 }
 
-/// An object's name, which goes into a URL.
+/// Parses a length of time, written as in a request's spec.
+pub fn duration(text: &str) -> Result<GoDuration, &'static str> {
+    let time = text.parse::<GoDuration>().ok().filter(|time| !time.is_negative());
+    time.ok_or("write a time with its unit, such as 500ms, 1.5s, 2m or 1h30m")
+}
+
+/// Checks an object's name, which goes into a URL.
 pub fn name(text: &str) -> Result<String, String> {
-    if gputrace_api::storage::is_name(text) && !text.contains(|c: char| c == '_' || c.is_ascii_uppercase()) {
+    if gputrace_protocol::storage::is_name(text)
+        && !text.contains(|c: char| c == '_' || c.is_ascii_uppercase())
+    {
         Ok(text.to_owned())
     } else {
         Err("write a name as `kubectl get` shows it: lower-case letters, digits, `-` and `.`".to_owned())
     }
 }
 
-/// `NAME`, or `gtr/NAME` as `kubectl get -o name` prints it.
+/// Parses a request's name: `NAME`, or `gtr/NAME` as `kubectl get -o name` prints it.
 pub fn request_name(text: &str) -> Result<String, String> {
     match text.split_once('/') {
         Some((kind, rest)) if kind == "gtr" || kind.to_lowercase().starts_with("gputracerequest") => {
@@ -70,6 +80,7 @@ pub fn request_name(text: &str) -> Result<String, String> {
     }
 }
 
+/// Parses `TYPE/NAME`, or the bare name of a pod.
 pub fn subject(text: &str) -> Result<Box<Target>, String> {
     let (kind, rest) = text.split_once('/').unwrap_or(("pod", text));
     let (name, mut target) = (name(rest)?, Box::<Target>::default());
@@ -85,6 +96,7 @@ pub fn subject(text: &str) -> Result<Box<Target>, String> {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Ranks(pub Vec<i32>);
 
+/// Parses ranks and ranges of them, such as `0,4-7`.
 pub fn ranks(text: &str) -> Result<Ranks, String> {
     let mut all = std::collections::BTreeSet::new();
     for part in text.split(',') {
@@ -100,7 +112,7 @@ pub fn ranks(text: &str) -> Result<Ranks, String> {
     Ok(Ranks(all.into_iter().collect()))
 }
 
-/// kube can print a selector, but not read one.
+/// Parses a label selector. kube can print one, but not read one.
 fn selector(text: &str) -> Result<LabelSelector, String> {
     let (mut selector, mut in_set) = (LabelSelector::default(), false);
     let is_separator = |c| {

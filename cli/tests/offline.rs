@@ -6,6 +6,7 @@ use std::io::Read;
 use std::path::Path;
 use std::process::{Command, Output};
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 fn command(folder: &Path, arguments: &str) -> Command {
@@ -160,5 +161,29 @@ fn a_closed_pipe_is_no_error() {
         drop(reader);
         let output = command(root.path(), arguments).stdout(writer).output().unwrap();
         assert!(output.status.success(), "{arguments}: {output:?}");
+    }
+}
+
+#[test]
+fn a_merge_that_a_signal_ends_leaves_no_file() {
+    let root = job();
+    let event = json!({"ph": "X", "cat": "kernel", "name": "gemm", "ts": 0, "dur": 1}).to_string();
+    let long = format!(r#"{{"traceEvents": [{}]}}"#, vec![event; 100_000].join(","));
+    fs::write(root.path().join("job/long.json"), long).unwrap();
+    for copy in 0..20 {
+        fs::hard_link(root.path().join("job/long.json"), root.path().join(format!("job/long{copy}.json")))
+            .unwrap();
+    }
+    fs::create_dir(root.path().join("out")).unwrap();
+    let files = || fs::read_dir(root.path().join("out")).unwrap().count();
+    for (signal, status) in [(Signal::INT, 130), (Signal::TERM, 143)] {
+        let mut merge = command(root.path(), "merge job -o out/all.json.gz").spawn().unwrap();
+        while files() == 0 {
+            assert_eq!(merge.try_wait().unwrap(), None);
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        kill_process(Pid::from_child(&merge), signal).unwrap();
+        let ended = merge.wait().unwrap();
+        assert_eq!((files(), ended.code()), (0, Some(status)));
     }
 }

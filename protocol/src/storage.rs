@@ -70,6 +70,32 @@ impl fmt::Display for FileKey {
     }
 }
 
+/// Where a stored file is looked for first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Place {
+    Bucket,
+    Node(String),
+}
+
+impl Place {
+    /// The place of a trace that this node recorded, and that is in this state.
+    pub fn of(node: &str, state: StorageState) -> Self {
+        if state == StorageState::Uploaded { Self::Bucket } else { Self::Node(node.to_owned()) }
+    }
+
+    /// Reads a place as routes and messages have it: a node's name, or nothing for the bucket.
+    pub fn parse(node: &str) -> Self {
+        if node.is_empty() { Self::Bucket } else { Self::Node(node.to_owned()) }
+    }
+
+    pub fn node(&self) -> Option<&str> {
+        match self {
+            Self::Bucket => None,
+            Self::Node(node) => Some(node),
+        }
+    }
+}
+
 /// The contents of an [`INFO`] file: what the status says of a trace, for when the request is gone.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default)]
@@ -102,6 +128,12 @@ pub struct StoredFolder {
     pub namespace_uid: Option<String>,
     /// Why the node could not say what it has. The other fields are then empty.
     pub error: Option<String>,
+}
+
+impl StoredFolder {
+    pub fn place(&self) -> Place {
+        Place::parse(&self.node)
+    }
 }
 
 /// The name that release 1 gave to [`StoredFolder`].

@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::io::Write;
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 
 #[derive(clap::Args)]
@@ -24,11 +23,11 @@ pub struct Complete {
 }
 
 impl Completion {
-    pub fn run(self) -> anyhow::Result<()> {
+    pub fn run(self, mut grammar: clap::Command) -> anyhow::Result<()> {
         let mut script = Vec::new();
         match self.shell {
             Some(shell) => {
-                clap_complete::generate(shell, &mut crate::Cli::command(), "kubectl-gputrace", &mut script);
+                clap_complete::generate(shell, &mut grammar, "kubectl-gputrace", &mut script);
             }
             None => script.extend(b"#!/bin/sh\nexec kubectl-gputrace __complete -- \"$@\"\n"),
         }
@@ -37,12 +36,11 @@ impl Completion {
 }
 
 impl Complete {
-    pub fn run(self) -> anyhow::Result<()> {
+    pub fn run(self, mut grammar: clap::Command) -> anyhow::Result<()> {
         let (last, mut out) = (self.words.len(), std::io::stdout());
         let words = [OsString::from("kubectl-gputrace")].into_iter().chain(self.words).collect();
         let folder = std::env::current_dir().ok();
-        let found =
-            clap_complete::engine::complete(&mut crate::Cli::command(), words, last, folder.as_deref());
+        let found = clap_complete::engine::complete(&mut grammar, words, last, folder.as_deref());
         for candidate in found.unwrap_or_default().iter().filter(|candidate| !candidate.is_hide_set()) {
             let help = candidate.get_help().map(ToString::to_string).unwrap_or_default();
             writeln!(

@@ -4,36 +4,24 @@ use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use console::style;
-use gputrace_api::gateway::{About, Inspection};
-use gputrace_api::{GpuTraceRequest, GpuTraceTicket, Reason, Target};
+use gputrace_api::gateway::About;
+use gputrace_api::{GpuTraceRequest, GpuTraceTicket, Target};
+use gputrace_protocol::{ProcessList, Reason};
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
 };
 use kube::api::PostParams;
 use kube::{Api, Resource};
 use serde::Serialize;
+use strum::IntoEnumIterator;
 
 use super::ps;
-use crate::cluster::{Cluster, Flags, Refused, call};
-use crate::gateway::Gateway;
-use crate::output::{Output, counted, explain, printable};
+use crate::client::cluster::{Cluster, ClusterFlags, call};
+use crate::client::gateway::Gateway;
+use crate::client::refusal::Refusal;
+use crate::output::{Output, counted, describe_missing, exit_code, explain, printable};
 use crate::target::TargetFlags;
 
-const LINKS: [&str; 13] = [
-    "CRDs",
-    "operator",
-    "rights",
-    "versions",
-    "policy",
-    "target",
-    "agent",
-    "variable",
-    "poll",
-    "trace folder",
-    "headroom",
-    "CUPTI",
-    "storage",
-];
 const MAX_NOTES: usize = 5;
 
 #[derive(clap::Args)]
@@ -48,6 +36,29 @@ pub struct Doctor {
     target: TargetFlags,
 }
 
+/// The links from the user to the job, in the order in which they are shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::EnumIter, strum::IntoStaticStr)]
+#[serde(into = "&str")]
+#[strum(serialize_all = "lowercase")]
+enum Link {
+    #[strum(serialize = "CRDs")]
+    Crds,
+    Operator,
+    Rights,
+    Versions,
+    Policy,
+    Target,
+    Agent,
+    Variable,
+    Poll,
+    #[strum(serialize = "trace folder")]
+    TraceFolder,
+    Headroom,
+    #[strum(serialize = "CUPTI")]
+    Cupti,
+    Storage,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 enum State {
@@ -60,7 +71,7 @@ enum State {
 
 #[derive(Debug, Serialize)]
 struct Check {
-    link: &'static str,
+    link: Link,
     state: State,
     notes: Vec<String>,
 }
@@ -71,14 +82,16 @@ struct Checks {
 }
 
 impl Doctor {
-    pub async fn run(self, flags: &Flags) -> anyhow::Result<ExitCode> {
+    pub async fn run(self, flags: &ClusterFlags) -> anyhow::Result<ExitCode> {
         let (cluster, target) = (flags.connect().await?, self.target.target());
         let mut checks = Checks {
-            checks: LINKS.map(|link| Check { link, state: State::Skipped, notes: Vec::new() }).into(),
+            checks: Link::iter()
+                .map(|link| Check { link, state: State::Skipped, notes: Vec::new() })
+                .collect(),
         };
         Gateway::with(&cluster, async |gateway| checks.examine(&cluster, gateway, &target).await).await;
         self.output.show(&checks, || checks.checks.iter().map(Check::text).collect())?;
-        Ok(super::exit_code(checks.checks.iter().all(|check| check.state != State::Broken)))
+        Ok(exit_code(checks.checks.iter().all(|check| check.state != State::Broken)))
     }
 }
 
@@ -94,14 +107,14 @@ impl Check {
         notes.extend(
             (self.notes.len() > MAX_NOTES).then(|| format!("and {} more", self.notes.len() - MAX_NOTES)),
         );
-        let line = format!("{state}  {:14}{}", self.link, notes.join(&format!("\n{:23}", "")));
+        let line = format!("{state}  {:14}{}", <&str>::from(self.link), notes.join(&format!("\n{:23}", "")));
         format!("{}\n", line.trim_end())
     }
 }
 
 impl Checks {
     /// Sets a link to `state` if there are faults, and otherwise to ok with the words `fine`.
-    fn judge(&mut self, link: &str, state: State, mut faults: Vec<String>, fine: Option<String>) {
+    fn judge(&mut self, link: Link, state: State, mut faults: Vec<String>, fine: Option<String>) {
         faults.dedup();
         let Some(check) = self.checks.iter_mut().find(|check| check.link == link) else { return };
         (check.state, check.notes) = match fine {
@@ -111,7 +124,8 @@ impl Checks {
         };
     }
 
-    fn require<T>(&mut self, link: &str, result: anyhow::Result<T>, fine: impl Into<String>) -> Option<T> {
+    /// Judges a link by a result, and gives the value if there is one.
+    fn require<T>(&mut self, link: Link, result: anyhow::Result<T>, fine: impl Into<String>) -> Option<T> {
         self.judge(
             link,
             State::Broken,
@@ -121,27 +135,32 @@ impl Checks {
         result.ok()
     }
 
+    /// Checks the links in turn, and stops at one without which the rest cannot be checked.
     async fn examine(&mut self, cluster: &Cluster, gateway: &Gateway, target: &Target) -> Option<()> {
-        self.require("CRDs", resources(cluster).await, "installed")?;
+        self.require(Link::Crds, check_crds(cluster).await, "installed")?;
         let answers = self.require(
-            "operator",
-            gateway.knock().await,
+            Link::Operator,
+            gateway.check_reachable().await,
             format!("answers in the namespace {}", gateway.installed_in),
         );
         self.require(
-            "rights",
-            rights(cluster).await,
+            Link::Rights,
+            check_rights(cluster).await,
             format!("you may trace and download in {}", cluster.namespace),
         )?;
         answers?;
-        let asked = futures::try_join!(gateway.json::<About>("about"), gateway.processes(target, true));
-        let (about, found) =
-            self.require("operator", asked, format!("answers in the namespace {}", gateway.installed_in))?;
+        let asked = futures::try_join!(gateway.json::<About>("about"), gateway.rehearse(target));
+        let (about, found) = self.require(
+            Link::Operator,
+            asked,
+            format!("answers in the namespace {}", gateway.installed_in),
+        )?;
         self.judge_all(&about, &found, target);
         Some(())
     }
 
-    fn judge_all(&mut self, about: &About, found: &Inspection, target: &Target) {
+    /// Judges the links behind the operator, from its answers.
+    fn judge_all(&mut self, about: &About, found: &ProcessList, target: &Target) {
         let own = env!("CARGO_PKG_VERSION");
         let agents: BTreeSet<_> = found.agents.iter().map(|agent| agent.version.as_str()).collect();
         let differs = about.version != own || agents.iter().any(|&version| version != own);
@@ -149,34 +168,43 @@ impl Checks {
             "plugin {own}, operator {}, agents {agents:?}. They work one release apart: upgrade the older.",
             about.version
         );
-        self.judge("versions", State::Warning, Vec::from_iter(differs.then_some(mixed)), Some(own.into()));
+        self.judge(
+            Link::Versions,
+            State::Warning,
+            Vec::from_iter(differs.then_some(mixed)),
+            Some(own.into()),
+        );
         let refusal = about.refusal.iter().map(|refusal| format!("{}: {}", refusal.reason, refusal.message));
-        self.judge("policy", State::Broken, refusal.collect(), Some("allows a default request".into()));
+        self.judge(Link::Policy, State::Broken, refusal.collect(), Some("allows a default request".into()));
 
         let faults = |link| {
-            ps::relevant(found, target)
+            ps::relevant_problems(found, target)
                 .filter(|p| link_of(p.reason) == link)
-                .map(ps::describe)
+                .map(describe_missing)
                 .collect::<Vec<_>>()
         };
         let (polls, answered) = (!found.processes.is_empty(), !found.agents.is_empty());
-        let is_set = polls || found.problems.iter().any(|problem| link_of(problem.reason) == "poll");
+        let is_set = polls || found.problems.iter().any(|problem| link_of(problem.reason) == Link::Poll);
         for (link, known, fine) in [
-            ("target", true, "runs".to_owned()),
-            ("agent", answered, format!("answers on {}", counted(found.agents.len(), "node"))),
-            ("variable", is_set, "KINETO_USE_DAEMON is set".to_owned()),
-            ("poll", polls, format!("{} heard from", counted(found.processes.len(), "PyTorch client"))),
-            ("trace folder", polls, "writable".to_owned()),
-            ("headroom", polls && faults("trace folder").is_empty(), "enough for a default trace".to_owned()),
+            (Link::Target, true, "runs".to_owned()),
+            (Link::Agent, answered, format!("answers on {}", counted(found.agents.len(), "node"))),
+            (Link::Variable, is_set, "KINETO_USE_DAEMON is set".to_owned()),
+            (Link::Poll, polls, format!("{} heard from", counted(found.processes.len(), "PyTorch client"))),
+            (Link::TraceFolder, polls, "writable".to_owned()),
+            (
+                Link::Headroom,
+                polls && faults(Link::TraceFolder).is_empty(),
+                "enough for a default trace".to_owned(),
+            ),
         ] {
             self.judge(link, State::Broken, faults(link), known.then_some(fine));
         }
         if !polls && found.problems.is_empty() && target.subject().is_some() {
             let fault = "No process matches. Compare --ranks and --pids with `kubectl gputrace ps`.";
-            self.judge("poll", State::Broken, vec![fault.into()], None);
+            self.judge(Link::Poll, State::Broken, vec![fault.into()], None);
         }
         self.judge(
-            "CUPTI",
+            Link::Cupti,
             State::Warning,
             found.warnings.clone(),
             polls.then(|| "nothing in the way".into()),
@@ -191,33 +219,34 @@ impl Checks {
         let errors =
             errors.map(|(who, error)| format!("{who} {}: {error}. {remedy}", bucket.unwrap_or_default()));
         self.judge(
-            "storage",
+            Link::Storage,
             State::Broken,
-            errors.chain(faults("storage")).collect(),
+            errors.chain(faults(Link::Storage)).collect(),
             Some(bucket.unwrap_or("on the nodes").into()),
         );
     }
 }
 
-fn link_of(reason: Reason) -> &'static str {
+/// The link that a reason shows to be broken.
+fn link_of(reason: Reason) -> Link {
     use Reason as R;
     match reason {
         R::PodNotFound
         | R::WorkloadNotFound
         | R::ContainerNotFound
         | R::PodNotRunning
-        | R::WorkloadSuspended => "target",
-        R::NoAgent | R::AgentUnreachable | R::SecurityPolicyDenied => "agent",
-        R::VariableNotSet => "variable",
-        R::TraceFolderNotWritable => "trace folder",
-        R::LowMemory | R::LowEphemeralStorage => "headroom",
-        R::DiskFull | R::StorageFailed => "storage",
-        _ => "poll",
+        | R::WorkloadSuspended => Link::Target,
+        R::NoAgent | R::AgentUnreachable | R::SecurityPolicyDenied => Link::Agent,
+        R::VariableNotSet => Link::Variable,
+        R::TraceFolderNotWritable => Link::TraceFolder,
+        R::LowMemory | R::LowEphemeralStorage => Link::Headroom,
+        R::DiskFull | R::StorageFailed => Link::Storage,
+        _ => Link::Poll,
     }
 }
 
-/// By discovery, which needs no right.
-async fn resources(cluster: &Cluster) -> anyhow::Result<()> {
+/// Checks that the CRDs are installed. It uses discovery, which needs no right.
+async fn check_crds(cluster: &Cluster) -> anyhow::Result<()> {
     let served = call(cluster.client.list_api_group_resources(&GpuTraceRequest::api_version(&()))).await?;
     for name in ["gputracerequests", "gputracetickets", "gpunodes"] {
         let is_served = served.resources.iter().any(|resource| resource.name == name);
@@ -229,7 +258,8 @@ async fn resources(cluster: &Cluster) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn rights(cluster: &Cluster) -> anyhow::Result<()> {
+/// Checks that the user may trace and download in the namespace.
+async fn check_rights(cluster: &Cluster) -> anyhow::Result<()> {
     let (requests, tickets) = (GpuTraceRequest::plural(&()), GpuTraceTicket::plural(&()));
     let mut denied = Vec::new();
     for (verb, resource) in [("create", &requests), ("watch", &requests), ("create", &tickets)] {
@@ -255,7 +285,7 @@ async fn rights(cluster: &Cluster) -> anyhow::Result<()> {
         format!("kubectl -n {namespace} create rolebinding trace --clusterrole=gputrace-edit --user=YOU");
     anyhow::ensure!(
         denied.is_empty(),
-        Refused::new(403, format!("You may not {denied} in {namespace}. An administrator can run: {fix}"))
+        Refusal::new(403, format!("You may not {denied} in {namespace}. An administrator can run: {fix}"))
     );
     Ok(())
 }

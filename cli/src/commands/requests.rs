@@ -6,8 +6,8 @@ use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::cluster::{Cluster, Flags, call, newest_first};
-use crate::download::Item;
+use crate::client::cluster::{Cluster, ClusterFlags, call, newest_first};
+use crate::client::manifest::Manifest;
 use crate::output::{Output, age, note, or_dash};
 use crate::target;
 
@@ -34,14 +34,14 @@ pub struct Cancel {
 }
 
 impl List {
-    pub async fn run(self, flags: &Flags) -> anyhow::Result<()> {
+    pub async fn run(self, flags: &ClusterFlags) -> anyhow::Result<()> {
         let row = |request: &GpuTraceRequest| {
             let status = request.status.clone().unwrap_or_default();
             vec![
                 status.target,
                 <&str>::from(status.phase).to_owned(),
                 or_dash(status.reason),
-                Item::all_of(request).len().to_string(),
+                Manifest::of_request(request).traces.len().to_string(),
                 or_dash(status.storage.map(|storage| storage.state)),
                 age(request.creation_timestamp().map(|time| time.0)),
                 status.trace_path,
@@ -85,14 +85,14 @@ impl List {
 }
 
 impl Cancel {
-    pub async fn run(self, flags: &Flags) -> anyhow::Result<()> {
+    pub async fn run(self, flags: &ClusterFlags) -> anyhow::Result<()> {
         let (cluster, name) = (flags.connect().await?, &self.name);
         let api = cluster.api::<GpuTraceRequest>();
         let request =
             call(api.patch(name, &PatchParams::default(), &Patch::Merge(json!({"spec": {"cancel": true}}))))
                 .await?;
         let was_over = request.status.as_ref().is_some_and(|status| status.phase.is_finished());
-        let status = crate::progress::follow(&cluster, request).await?.status.unwrap_or_default();
+        let status = crate::client::progress::follow(&cluster, request).await?.status.unwrap_or_default();
         let how = if was_over { "had finished already" } else { "has ended" };
         let text = crate::output::printable(&format!(
             "{name} {how}: {}. {}",

@@ -5,18 +5,17 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
-use gputrace_api::{GpuTraceRequest, GpuTraceRequestSpec, Record, Subject, Target};
+use gputrace_api::{GpuTraceRequest, GpuTraceRequestSpec, Target};
+use gputrace_protocol::RecordOptions;
 use kube::api::PostParams;
 use kube::core::Duration as GoDuration;
 
-use super::get::{self, Delivery};
-use crate::cluster::{Flags, call};
-use crate::download;
+use super::delivery::{Delivery, deliver};
+use crate::client::cluster::{ClusterFlags, call};
+use crate::client::download;
+use crate::client::new_request::{TTL_SECONDS, new_name};
 use crate::output::{Format, Output, note};
 use crate::target::{self, TargetFlags};
-
-/// As long as traces are kept by default.
-pub const TTL_SECONDS: u32 = 168 * 3600;
 
 #[derive(clap::Args)]
 #[command(after_help = "The exit status is 0 when every trace arrived.
@@ -28,7 +27,7 @@ Examples:
 #[expect(clippy::struct_excessive_bools, reason = "independent switches")]
 pub struct Run {
     /// How long to record, such as 500ms (the default), 1.5s or 1m30s.
-    #[arg(long, value_parser = time, conflicts_with = "iterations")]
+    #[arg(long, value_parser = target::duration, conflicts_with = "iterations")]
     duration: Option<GoDuration>,
 
     /// How many optimizer steps to record.
@@ -36,7 +35,7 @@ pub struct Run {
     iterations: Option<u32>,
 
     /// Whole seconds for which the profiler runs before it records [default: 1s].
-    #[arg(long, value_parser = time, conflicts_with = "iterations")]
+    #[arg(long, value_parser = target::duration, conflicts_with = "iterations")]
     warmup: Option<GoDuration>,
 
     /// What to record beside operators and kernels.
@@ -44,11 +43,11 @@ pub struct Run {
     record: Vec<String>,
 
     /// A wait from when every target polls, to skip the job's start-up.
-    #[arg(long, value_parser = time)]
+    #[arg(long, value_parser = target::duration)]
     start_after: Option<GoDuration>,
 
     /// When to give up [default: 5m].
-    #[arg(long, value_parser = time)]
+    #[arg(long, value_parser = target::duration)]
     timeout: Option<GoDuration>,
 
     /// Trace even when that may get the pod killed or evicted.
@@ -60,7 +59,7 @@ pub struct Run {
     cancel: bool,
 
     /// Delete the request this long after it finished [default: 168h; with --dry-run, never].
-    #[arg(long, value_parser = time)]
+    #[arg(long, value_parser = target::duration)]
     ttl: Option<GoDuration>,
 
     /// Trace at most this many processes, lowest ranks first.
@@ -94,13 +93,8 @@ pub struct Run {
     target: TargetFlags,
 }
 
-pub fn time(text: &str) -> Result<GoDuration, &'static str> {
-    let time = text.parse::<GoDuration>().ok().filter(|time| !time.is_negative());
-    time.ok_or("write a time with its unit, such as 500ms, 1.5s, 2m or 1h30m")
-}
-
 impl Run {
-    pub async fn run(self, flags: &Flags) -> anyhow::Result<ExitCode> {
+    pub async fn run(self, flags: &ClusterFlags) -> anyhow::Result<ExitCode> {
         let spec = self.spec();
         let subject =
             spec.target.subject().context("name a target, such as job/NAME, pod/NAME or -l app=NAME")?;
@@ -114,17 +108,12 @@ impl Run {
 
         let cluster = flags.connect().await?;
         // A folder that takes no file must show before the job is traced.
-        self.output_dir.as_deref().map(download::prepare).transpose()?;
+        self.output_dir.as_deref().map(download::prepare_folder).transpose()?;
         let request = call(cluster.api().create(&PostParams::default(), &request)).await?;
         note(format!("Created the request {name}."));
         let folder = (!self.no_download).then(|| self.output_dir.unwrap_or_else(|| name.clone().into()));
-        get::deliver(
-            &cluster,
-            &name,
-            Some(request),
-            &Delivery { folder, ranks: Vec::new(), output: self.output },
-        )
-        .await
+        deliver(&cluster, &name, Some(request), &Delivery { folder, ranks: Vec::new(), output: self.output })
+            .await
     }
 
     fn spec(&self) -> GpuTraceRequestSpec {
@@ -141,7 +130,7 @@ impl Run {
             duration: self.duration,
             iterations: self.iterations,
             warmup: self.warmup,
-            record: Record { shapes, stacks, memory, flops, modules },
+            record: RecordOptions { shapes, stacks, memory, flops, modules },
             start_after: self.start_after,
             timeout: self.timeout,
             ignore_headroom: self.ignore_headroom,
@@ -149,14 +138,4 @@ impl Run {
             ttl_seconds_after_finished: ttl.or((!self.dry_run).then_some(TTL_SECONDS)),
         }
     }
-}
-
-pub fn new_name(subject: Subject<'_>) -> String {
-    let stem = match subject {
-        Subject::Pod(name) | Subject::Node(name) => name,
-        Subject::Workload(workload) => &workload.name,
-        Subject::Selector(_) | Subject::Accelerator(_) => "trace",
-    };
-    let ending = uuid::Uuid::new_v4().simple().to_string();
-    format!("{}-{}", stem[..stem.floor_char_boundary(32)].trim_end_matches(['-', '.']), &ending[..5])
 }

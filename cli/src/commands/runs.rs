@@ -1,4 +1,4 @@
-//! `runs`.
+//! `runs`: training runs, and their GPU logs.
 
 use std::collections::BTreeSet;
 use std::io::Write;
@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use gputrace_api::run::{Attempt, TrainingRun, Worker};
-use gputrace_api::storage::is_name;
+use gputrace_protocol::storage::{Place, is_name};
 use kube::ResourceExt;
 
 use super::requests::List;
-use crate::cluster::{Cluster, Flags, Refused, newest_first};
-use crate::download;
-use crate::gateway::{Gateway, file_route};
+use crate::client::cluster::{Cluster, ClusterFlags, newest_first};
+use crate::client::download;
+use crate::client::gateway::{Gateway, file_route};
+use crate::client::refusal::Refusal;
 use crate::output::{Output, age, joined, note, or_dash, printable};
 use crate::target;
 
@@ -35,7 +36,7 @@ fn run_name(text: &str) -> Result<String, String> {
 }
 
 impl Runs {
-    pub async fn run(self, flags: &Flags) -> anyhow::Result<()> {
+    pub async fn run(self, flags: &ClusterFlags) -> anyhow::Result<()> {
         let cluster = flags.connect().await?;
         let Some(name) = &self.name else {
             return self
@@ -53,7 +54,10 @@ impl Runs {
         })?;
         match &self.gpu_log {
             Some(folder) => {
-                Gateway::with(&cluster, async |gateway| gpu_logs(&cluster, gateway, run, folder).await).await
+                Gateway::with(&cluster, async |gateway| {
+                    download_gpu_logs(&cluster, gateway, run, folder).await
+                })
+                .await
             }
             None => self.list.output.show(run, || describe(run, self.list.output)),
         }
@@ -81,6 +85,7 @@ fn row(run: &TrainingRun) -> Vec<String> {
     ]
 }
 
+/// Lays out one run, with its attempts and workers.
 fn describe(run: &TrainingRun, output: Output) -> String {
     let status = run.status.clone().unwrap_or_default();
     let attempt = |attempt: &Attempt| {
@@ -133,7 +138,8 @@ fn describe(run: &TrainingRun, output: Output) -> String {
     )
 }
 
-async fn gpu_logs(
+/// Saves the run's GPU log of each node, and prints the files' paths.
+async fn download_gpu_logs(
     cluster: &Cluster,
     gateway: &Gateway,
     run: &TrainingRun,
@@ -145,9 +151,9 @@ async fn gpu_logs(
     let (key, mut saved, mut failed) = (run.spec.workload.gpu_log(&cluster.namespace), 0, 0);
     gateway.ticket().await?;
     for node in nodes {
-        match gateway.bytes(&file_route(&key, node)?).await {
+        match gateway.bytes(&file_route(&key, &Place::Node(node.into()))?).await {
             Ok(log) => {
-                download::prepare(folder)?;
+                download::prepare_folder(folder)?;
                 // A log grows, so each download is a file of its own.
                 let name =
                     format!("{}_{node}_{}.csv", key.folder, jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S"));
@@ -158,7 +164,7 @@ async fn gpu_logs(
                 writeln!(std::io::stdout(), "{}", path.display())?;
                 saved += 1;
             }
-            Err(error) if Refused::code_of(&error) == Some(410) => {
+            Err(error) if Refusal::code_of(&error) == Some(410) => {
                 note(format!("The node {node} has no GPU log of this run."));
             }
             Err(error) => {

@@ -36,7 +36,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let report = analyze_files(&arguments.paths, LISTED_NAMES);
     let shown = show(&report, arguments);
     // Last, so that they do not scroll away.
-    let status = output::status(&report.errors);
+    let status = output::report_errors(&report.errors);
     shown.map(|()| status)
 }
 

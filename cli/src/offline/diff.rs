@@ -40,5 +40,5 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     if let [Some(before), Some(after)] = &sides {
         output::print(&diff(before, after), arguments.output, render::diff_text)?;
     }
-    Ok(output::status(&errors))
+    Ok(output::report_errors(&errors))
 }

@@ -14,7 +14,7 @@ use gputrace_analysis::{Input, MergeError, MergeFilter, find_traces, merge};
 use super::output;
 
 /// Perfetto takes some hundred bytes for each event, in a browser tab that has about 2 GB.
-const MANY_EVENTS: u64 = 3_000_000;
+const MAX_EVENTS_FOR_A_BROWSER: u64 = 3_000_000;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -55,7 +55,7 @@ fn ranks(text: &str) -> Result<RangeInclusive<i32>, &'static str> {
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
-    crate::commands::time(text).map(Into::into)
+    crate::target::duration(text).map(Into::into)
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
@@ -92,7 +92,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     } else {
         output::write_file(&path, |mut file| write(&mut file))
     };
-    let status = output::status(&errors);
+    let status = output::report_errors(&errors);
     let is_closed = |error: &MergeError| matches!(error, MergeError::Write(error) if error.kind() == io::ErrorKind::BrokenPipe);
     if merged.as_ref().is_err_and(|error| error.downcast_ref().is_some_and(is_closed)) {
         return Ok(status);
@@ -104,7 +104,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         merged.traces,
         merged.events
     ));
-    if merged.events > MANY_EVENTS {
+    if merged.events > MAX_EVENTS_FOR_A_BROWSER {
         output::note(
             "warning: a browser may not hold so much. Cut it down with --ranks, --from, --to or --categories.",
         );

@@ -9,6 +9,7 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use gputrace_analysis::render::printable;
 
+use super::draft::Draft;
 pub use crate::output::note;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -17,6 +18,7 @@ pub enum Format {
     Json,
 }
 
+/// Prints a value as JSON, or as `text` lays it out.
 pub fn print<T: serde::Serialize>(value: &T, format: Format, text: fn(&T) -> String) -> anyhow::Result<()> {
     let text = if format == Format::Json { crate::output::json(value)? } else { text(value) };
     match io::stdout().write_all(text.as_bytes()) {
@@ -26,14 +28,16 @@ pub fn print<T: serde::Serialize>(value: &T, format: Format, text: fn(&T) -> Str
     }
 }
 
-pub fn status(errors: &[impl Display]) -> ExitCode {
+/// Prints the errors, and gives the exit status that they call for.
+pub fn report_errors(errors: &[impl Display]) -> ExitCode {
     for error in errors {
         note(format_args!("error: {error}"));
     }
     if errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-/// Replaces the file only once `write` has succeeded, so that a part is never taken for the whole.
+/// Writes a file, and replaces any old one only once `write` has succeeded. So a part is never taken for
+/// the whole.
 pub fn write_file<T>(path: &Path, write: impl FnOnce(&File) -> anyhow::Result<T>) -> anyhow::Result<T> {
     let failure = || format!("cannot write {}; check its folder", printable(&path.to_string_lossy()));
     // In `--html out/*.gz`, the flag takes the first trace.
@@ -47,11 +51,8 @@ pub fn write_file<T>(path: &Path, write: impl FnOnce(&File) -> anyhow::Result<T>
     if fs::symlink_metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
         return write(&File::create(path).with_context(failure)?);
     }
-    let folder = path.parent().unwrap_or(Path::new("."));
-    // Made as any other file is, and not for its owner alone.
-    let draft =
-        tempfile::Builder::new().make_in(folder, |path| File::create_new(path)).with_context(failure)?;
-    let result = write(draft.as_file())?;
+    let draft = Draft::create_in(path.parent().unwrap_or(Path::new("."))).with_context(failure)?;
+    let result = write(draft.file())?;
     draft.persist(path).with_context(failure)?;
     Ok(result)
 }

@@ -14,19 +14,20 @@ use tokio_util::io::ReaderStream;
 use warp::Reply;
 use warp::reply::{self, Response};
 
-use crate::cluster::Refused;
+use crate::client::refusal::Refusal;
 
 pub const ALL: &str = "all.tar";
 pub const MERGED: &str = "merged.json.gz";
 
+/// What the last part of a download route asks for.
 #[derive(Clone)]
-pub enum Wanted {
+pub enum FileChoice {
     One(String),
     All,
     Merged,
 }
 
-impl Wanted {
+impl FileChoice {
     pub fn of(name: &str) -> Self {
         match name {
             ALL => Self::All,
@@ -35,35 +36,38 @@ impl Wanted {
         }
     }
 
-    pub fn takes(&self, name: &str) -> bool {
+    /// Whether the trace with this name goes into the download.
+    pub fn includes(&self, name: &str) -> bool {
         !matches!(self, Self::One(wanted) if wanted != name)
     }
 }
 
+/// Sends a body as a file that the browser saves under this name.
 pub fn attach(body: impl Reply, name: &str) -> Response {
     let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && !"-._".contains(c), "_");
     let body = reply::with_header(body, CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\""));
     reply::with_header(body, CONTENT_TYPE, "application/octet-stream").into_response()
 }
 
-/// `folder` is deleted before the first byte is sent. The open file lives on.
+/// Builds the download from these traces, and streams it. `folder` is deleted before the first byte is
+/// sent, and the open file lives on.
 pub async fn serve(
     capture: &str,
-    wanted: Wanted,
+    wanted: FileChoice,
     traces: Vec<PathBuf>,
     folder: Option<TempDir>,
 ) -> anyhow::Result<Response> {
-    let Some(first) = traces.first().cloned() else { bail!(Refused::new(404, "There is no such trace.")) };
+    let Some(first) = traces.first().cloned() else { bail!(Refusal::new(404, "There is no such trace.")) };
     let name = match wanted {
-        Wanted::One(_) => first.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-        Wanted::All => format!("{capture}.tar"),
-        Wanted::Merged => format!("{capture}_{MERGED}"),
+        FileChoice::One(_) => first.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+        FileChoice::All => format!("{capture}.tar"),
+        FileChoice::Merged => format!("{capture}_{MERGED}"),
     };
     let build = move || {
         let mut file = match wanted {
-            Wanted::One(_) => File::open(first)?,
-            Wanted::All => archive(&traces)?,
-            Wanted::Merged => merged(&traces)?,
+            FileChoice::One(_) => File::open(first)?,
+            FileChoice::All => archive(&traces)?,
+            FileChoice::Merged => merged(&traces)?,
         };
         drop(folder);
         file.rewind()?;

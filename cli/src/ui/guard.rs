@@ -1,4 +1,5 @@
-//! The server acts with the user's credentials, so no other page or user may reach it.
+//! Keeps others out of the dashboard. The server acts with the user's credentials, so no other page or
+//! user may reach it.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use warp::filters::BoxedFilter;
 use warp::reply::Response;
 use warp::{Filter, Reply};
 
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       form-action 'self'; base-uri 'self'; frame-ancestors 'none'";
 
 /// Gives the path below the token, or why the call is refused.
@@ -34,9 +35,9 @@ pub fn admit<'a>(token: &str, path: &'a str, headers: &HeaderMap) -> Result<&'a 
     Ok(rest)
 }
 
-/// An address that leads to `url` once, and its route. A browser gets that on its command line, which
-/// every user of the machine can read.
-pub fn one_time_door(server: SocketAddr, url: String) -> (String, BoxedFilter<(Response,)>) {
+/// Makes an address that leads to `url` only once, and the route that serves it. A browser is started with
+/// that address, since every user of the machine can read its command line.
+pub fn one_time_redirect(server: SocketAddr, url: String) -> (String, BoxedFilter<(Response,)>) {
     let (code, url) = (uuid::Uuid::new_v4().simple().to_string(), Arc::new(Mutex::new(Some(url))));
     let address = format!("http://{server}/{code}");
     let redirect = move || {
@@ -50,9 +51,10 @@ pub fn one_time_door(server: SocketAddr, url: String) -> (String, BoxedFilter<(R
     (address, warp::path(code).and_then(redirect).boxed())
 }
 
+/// Adds the headers that keep other pages, and caches, away from a response.
 pub fn harden(mut response: Response) -> Response {
     for (name, value) in [
-        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
         // The token is in the URL. With `no-referrer`, our own forms would send no Origin either.
         (header::REFERRER_POLICY, "same-origin"),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),

@@ -3,19 +3,18 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
-use gputrace_api::agent::since;
-use gputrace_api::gateway::{Live, LiveWorker};
+use gputrace_protocol::{Live, LiveWorker, since};
 use jiff::Timestamp;
 use serde::Serialize;
 
-pub const KEPT: Duration = Duration::from_mins(5);
-const APART: Duration = Duration::from_millis(1500);
+pub const HISTORY_LENGTH: Duration = Duration::from_mins(5);
+const MIN_SAMPLE_INTERVAL: Duration = Duration::from_millis(1500);
 
-/// By the run's uid.
+/// The recent moments of each run, by the run's uid.
 #[derive(Default)]
 pub struct History(HashMap<String, VecDeque<Moment>>);
 
-/// Each figure is its least, median and greatest value over the workers.
+/// A run's figures at one time. Each is its least, median and greatest value over the workers.
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Moment {
@@ -27,14 +26,16 @@ pub struct Moment {
 }
 
 impl History {
-    pub fn note(&mut self, run: &str, live: Option<&Live>) -> Vec<Moment> {
+    /// Adds the figures of this moment, if there are any, and gives the run's history.
+    pub fn record(&mut self, run: &str, live: Option<&Live>) -> Vec<Moment> {
         let time = Timestamp::now();
         self.0.retain(|_, moments| {
-            moments.retain(|moment| since(moment.time, time) <= KEPT);
+            moments.retain(|moment| since(moment.time, time) <= HISTORY_LENGTH);
             !moments.is_empty()
         });
         let moments = self.0.entry(run.to_owned()).or_default();
-        if let Some(live) = live.filter(|_| moments.back().is_none_or(|last| since(last.time, time) >= APART))
+        if let Some(live) =
+            live.filter(|_| moments.back().is_none_or(|last| since(last.time, time) >= MIN_SAMPLE_INTERVAL))
         {
             let spread = |figure: fn(&LiveWorker) -> Option<u64>| {
                 let mut values: Vec<_> = live.workers.iter().filter_map(figure).collect();

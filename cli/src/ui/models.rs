@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use gputrace_analysis::{Diff, Report};
-use gputrace_api::gateway::Live;
 use gputrace_api::run::TrainingRun;
 use gputrace_api::{GpuNode, GpuTraceRequest};
+use gputrace_protocol::Live;
 use serde::Serialize;
 
 use super::history::Moment;
 
 #[derive(Serialize)]
 pub struct Listing<T> {
-    /// Empty for all.
+    /// The namespace that is listed. Empty means all.
     pub namespace: String,
     /// How many match. Only the newest are listed.
     pub total: usize,
@@ -22,7 +22,7 @@ pub struct Listing<T> {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RunRow {
-    /// Without its attempts.
+    /// The run, without its attempts.
     pub run: TrainingRun,
     pub gpu_utilization_percent: Option<u32>,
 }
@@ -43,15 +43,29 @@ pub struct TraceModel {
     /// The page's own path.
     pub path: String,
     pub title: String,
-    /// Absent on disk, and once it is deleted.
+    /// The request. There is none on disk, or once it is deleted.
     pub request: Option<GpuTraceRequest>,
     pub files: Vec<FileRow>,
     pub report: Option<Arc<Report>>,
     pub report_error: Option<String>,
-    /// What it can be compared with: the value for `compare`, and a label.
-    pub earlier: Vec<(String, String)>,
+    /// The traces that it can be compared with.
+    pub earlier: Vec<Choice>,
     pub compare: String,
     pub diff: Option<Diff>,
+}
+
+/// An option of a `<select>`. In JSON it is the pair of its fields.
+#[derive(Clone, Serialize)]
+#[serde(into = "[String; 2]")]
+pub struct Choice {
+    pub value: String,
+    pub label: String,
+}
+
+impl From<Choice> for [String; 2] {
+    fn from(Choice { value, label }: Choice) -> Self {
+        [value, label]
+    }
 }
 
 #[derive(Serialize)]
@@ -68,7 +82,7 @@ pub struct FileRow {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodesModel {
-    /// Whose pods are named.
+    /// The namespace whose pods are named.
     pub namespace: String,
     pub nodes: Vec<GpuNode>,
     pub live: Option<Live>,

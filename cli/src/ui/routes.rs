@@ -2,56 +2,57 @@
 
 use anyhow::{Context, bail};
 use bytes::Bytes;
-use gputrace_api::storage::is_name;
+use gputrace_protocol::storage::is_name;
 use http::{HeaderMap, StatusCode, header};
 use maud::Markup;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::json;
 use warp::Reply;
 use warp::reply::{self, Response};
 
-use super::files::{self, Wanted};
-use super::source::TraceForm;
-use super::{Source, guard, pages};
-use crate::cluster::Refused;
+use super::files::{self, FileChoice};
+use super::query::Query;
+use super::source::cluster::{ClusterSource, Submission, TraceForm};
+use super::source::disk::DiskSource;
+use super::{guard, pages};
+use crate::client::refusal::Refusal;
 use crate::output::explain;
 
-/// With it, a page's URL gives only what is inside `<main>`.
-const FRAGMENT: &str = "x-fragment";
+/// With this header, a page's URL gives only what is inside `<main>`.
+const FRAGMENT_HEADER: &str = "x-fragment";
+
+/// What the dashboard shows.
+pub enum Source {
+    Cluster(Box<ClusterSource>),
+    Disk(DiskSource),
+}
 
 pub struct Dashboard {
     pub source: Source,
+    /// The secret with which every path begins.
     pub token: String,
+    /// The URL of Perfetto's UI.
     pub perfetto: String,
 }
 
+/// One HTTP request to the dashboard.
 pub struct Call {
     pub path: String,
     pub query: String,
     pub headers: HeaderMap,
-    /// Present for a POST.
+    /// The body of a POST.
     pub form: Option<Bytes>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Query {
-    pub namespace: Option<String>,
-    pub status: String,
-    pub name: String,
-    pub metric: String,
-    pub page: usize,
-    pub compare: String,
-}
-
+/// How a model is sent: as JSON, or as the HTML inside the page's `<main>`.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Form {
+enum Rendering {
     Json,
     Fragment,
 }
 
-impl Form {
-    fn of<T: Serialize>(self, model: &T, page: impl FnOnce(&T) -> Markup) -> Response {
+impl Rendering {
+    fn render<T: Serialize>(self, model: &T, page: impl FnOnce(&T) -> Markup) -> Response {
         match self {
             Self::Json => reply::json(model).into_response(),
             Self::Fragment => html(page(model)),
@@ -68,94 +69,110 @@ fn asset(kind: &str, text: impl Reply) -> Response {
 }
 
 impl Dashboard {
+    /// Checks the caller, and gives the response. An error becomes a response too.
     pub async fn answer(&self, call: Call) -> Response {
         let path = match guard::admit(&self.token, &call.path, &call.headers) {
             Ok(path) => path,
             Err(why) => return reply::with_status(why, StatusCode::FORBIDDEN).into_response(),
         };
         let parts: Vec<_> = path.split('/').filter(|part| !part.is_empty()).collect();
-        let (form, result) = match (&parts[..], &call.form) {
+        let (rendering, result) = match (&parts[..], &call.form) {
             (["app.js"], _) => return asset("text/javascript", include_str!("app.js")),
             (["app.css"], _) => {
                 return asset("text/css", [include_str!("app.css"), gputrace_analysis::render::CSS].concat());
             }
             (["icon.svg"], _) => return asset("image/svg+xml", include_str!("icon.svg")),
-            (["api", route @ ..], Some(form)) => (Form::Json, self.post(route, form).await),
+            (["api", route @ ..], Some(form)) => (Rendering::Json, self.post(route, form).await),
             (_, Some(_)) => return StatusCode::METHOD_NOT_ALLOWED.into_response(),
-            (["api", route @ ..], None) => (Form::Json, self.get(route, &call.query, Form::Json).await),
-            (route, None) if call.headers.contains_key(FRAGMENT) => {
-                (Form::Fragment, self.get(route, &call.query, Form::Fragment).await)
+            (["api", route @ ..], None) => {
+                (Rendering::Json, self.get(route, &call.query, Rendering::Json).await)
             }
-            (route, None) => return html(pages::shell(self, route.first().copied())),
+            (route, None) if call.headers.contains_key(FRAGMENT_HEADER) => {
+                (Rendering::Fragment, self.get(route, &call.query, Rendering::Fragment).await)
+            }
+            (route, None) => return html(self.shell(route.first().copied())),
         };
         result.unwrap_or_else(|error| {
-            let code = Refused::code_of(&error)
+            let code = Refusal::code_of(&error)
                 .and_then(|code| StatusCode::from_u16(code).ok())
                 .unwrap_or(StatusCode::BAD_GATEWAY);
-            match form {
-                Form::Json => {
+            match rendering {
+                Rendering::Json => {
                     reply::with_status(reply::json(&json!({"error": explain(&error)})), code).into_response()
                 }
                 // The page itself is in order: it says what is wrong, and goes on trying.
-                Form::Fragment => html(pages::trouble(code, &explain(&error))),
+                Rendering::Fragment => html(pages::error_page(code, &error)),
             }
         })
     }
 
-    async fn get(&self, route: &[&str], query: &str, form: Form) -> anyhow::Result<Response> {
+    fn shell(&self, section: Option<&str>) -> Markup {
+        let tabs = match self.source {
+            Source::Cluster(_) => pages::CLUSTER_TABS,
+            Source::Disk(_) => pages::DISK_TABS,
+        };
+        pages::shell(&self.token, &self.perfetto, tabs, section)
+    }
+
+    async fn get(&self, route: &[&str], query: &str, rendering: Rendering) -> anyhow::Result<Response> {
         let query: Query =
-            serde_urlencoded::from_str(query).map_err(|error| Refused::new(400, error.to_string()))?;
+            serde_urlencoded::from_str(query).map_err(|error| Refusal::new(400, error.to_string()))?;
         let names = route.iter().copied().chain(query.namespace.as_deref()).chain([query.compare.as_str()]);
         if !names.filter(|name| !name.is_empty()).all(is_name) {
-            bail!(Refused::new(400, "A namespace or name has only letters, digits, `-` and `.`."));
+            bail!(Refusal::new(400, "A namespace or name has only letters, digits, `-` and `.`."));
         }
         Ok(match (&self.source, route) {
-            (Source::Cluster(remote), [] | ["runs"]) => {
-                form.of(&remote.runs(&query).await?, |runs| pages::runs(runs, &query))
+            (Source::Cluster(cluster), [] | ["runs"]) => {
+                rendering.render(&cluster.runs(&query).await?, |runs| pages::runs(runs, &query))
             }
-            (Source::Cluster(remote), ["runs", namespace, name]) => {
-                form.of(&remote.run(namespace, name).await?, |run| pages::run(run, &query))
+            (Source::Cluster(cluster), ["runs", namespace, name]) => {
+                rendering.render(&cluster.run(namespace, name).await?, |run| pages::run(run, &query))
             }
-            (Source::Cluster(remote), ["runs", namespace, name, "gpu-log", node]) => {
-                files::attach(remote.gpu_log(namespace, name, node).await?, &format!("{name}_{node}.csv"))
+            (Source::Cluster(cluster), ["runs", namespace, name, "gpu-log", node]) => {
+                files::attach(cluster.gpu_log(namespace, name, node).await?, &format!("{name}_{node}.csv"))
             }
-            (Source::Cluster(remote), ["traces"]) => {
-                form.of(&remote.requests(&query).await?, |list| pages::requests(list, &query))
+            (Source::Cluster(cluster), ["traces"]) => {
+                rendering.render(&cluster.requests(&query).await?, |list| pages::requests(list, &query))
             }
-            (Source::Cluster(remote), ["traces", namespace, name]) => {
-                form.of(&remote.trace(namespace, name, &query.compare).await?, pages::trace)
+            (Source::Cluster(cluster), ["traces", namespace, name]) => {
+                rendering.render(&cluster.trace(namespace, name, &query.compare).await?, pages::trace)
             }
-            (Source::Cluster(remote), ["nodes"]) => form.of(&remote.nodes(&query).await?, pages::nodes),
-            (Source::Cluster(remote), ["traces", namespace, name, file]) => {
-                let wanted = Wanted::of(file);
-                let (folder, traces) = remote.download(namespace, name, &wanted).await?;
+            (Source::Cluster(cluster), ["nodes"]) => {
+                rendering.render(&cluster.nodes(&query).await?, pages::nodes)
+            }
+            (Source::Cluster(cluster), ["traces", namespace, name, file]) => {
+                let wanted = FileChoice::of(file);
+                let (folder, traces) = cluster.download(namespace, name, &wanted).await?;
                 files::serve(name, wanted, traces, Some(folder)).await?
             }
             (Source::Disk(disk), [] | ["traces"]) => match &disk.folders()?[..] {
-                [only] if form == Form::Fragment => html(pages::trace(&disk.trace(&only.id, "").await?)),
-                folders => form.of(&json!({"folders": folders}), |_| pages::folders(folders)),
+                [only] if rendering == Rendering::Fragment => {
+                    html(pages::trace(&disk.trace(&only.id, "").await?))
+                }
+                folders => rendering.render(&json!({"folders": folders}), |_| pages::folders(folders)),
             },
             (Source::Disk(disk), ["traces", "disk", id]) => {
-                form.of(&disk.trace(id, &query.compare).await?, pages::trace)
+                rendering.render(&disk.trace(id, &query.compare).await?, pages::trace)
             }
             (Source::Disk(disk), ["traces", "disk", id, file]) => {
-                let wanted = Wanted::of(file);
+                let wanted = FileChoice::of(file);
                 files::serve("traces", wanted.clone(), disk.files(id, &wanted)?, None).await?
             }
-            _ => bail!(Refused::new(404, "There is no such page.")),
+            _ => bail!(Refusal::new(404, "There is no such page.")),
         })
     }
 
     async fn post(&self, route: &[&str], form: &[u8]) -> anyhow::Result<Response> {
-        let (Source::Cluster(remote), ["runs", namespace, name, action @ ("trace" | "manifest")]) =
+        let (Source::Cluster(cluster), ["runs", namespace, name, action @ ("trace" | "manifest")]) =
             (&self.source, route)
         else {
-            bail!(Refused::new(404, "There is no such route."));
+            bail!(Refusal::new(404, "There is no such route."));
         };
-        anyhow::ensure!(is_name(namespace) && is_name(name), Refused::new(400, "That is not a name."));
+        anyhow::ensure!(is_name(namespace) && is_name(name), Refusal::new(400, "That is not a name."));
         let form: TraceForm =
-            serde_urlencoded::from_bytes(form).map_err(|error| Refused::new(400, error.to_string()))?;
-        let answer = remote.request(namespace, name, &form, *action == "manifest").await?;
+            serde_urlencoded::from_bytes(form).map_err(|error| Refusal::new(400, error.to_string()))?;
+        let submission = if *action == "manifest" { Submission::Preview } else { Submission::Create };
+        let answer = cluster.request(namespace, name, &form, submission).await?;
         let manifest = serde_saphyr::to_string(&answer).context("cannot write the manifest")?;
         Ok(reply::json(&json!({"namespace": namespace, "name": answer.metadata.name, "manifest": manifest}))
             .into_response())

@@ -4,10 +4,10 @@ use gputrace_api::GpuTraceRequest;
 use kube::ResourceExt;
 use maud::{Markup, html};
 
-use super::{ago, badge, percent, table};
-use crate::ui::disk::Folder;
+use super::widgets::{ago, badge, percent, table};
 use crate::ui::models::{Listing, RunRow};
-use crate::ui::routes::Query;
+use crate::ui::query::Query;
+use crate::ui::source::disk::Folder;
 
 fn heading<T>(title: &str, listing: &Listing<T>, query: &Query, statuses: &[&str]) -> Markup {
     html! {

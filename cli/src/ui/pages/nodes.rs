@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use kube::ResourceExt;
 use maud::{Markup, html};
 
-use super::{badge, bytes, message, number, percent, table};
+use super::widgets::{badge, bytes, message, number, percent, table};
 use crate::ui::models::NodesModel;
 
 pub fn nodes(model: &NodesModel) -> Markup {

@@ -10,10 +10,10 @@ use jiff::Timestamp;
 use maud::{Markup, PreEscaped, html};
 use plotters::prelude::*;
 
-use crate::ui::history::{KEPT, Moment};
+use crate::ui::history::{HISTORY_LENGTH, Moment};
 
 /// Samples further apart than this many seconds have a gap between them.
-const GAP: f64 = 10.0;
+const GAP_SECONDS: f64 = 10.0;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Unit {
@@ -31,6 +31,7 @@ impl Unit {
     }
 }
 
+/// Plots one figure's median over time, in a band from its least to its greatest value.
 pub fn figure(title: &str, unit: Unit, history: &[Moment], pick: fn(&Moment) -> Option<[u64; 3]>) -> Markup {
     let now = history.last().map_or_else(Timestamp::now, |last| last.time);
     let points: Vec<_> = history
@@ -61,7 +62,7 @@ fn draw(svg: &mut String, unit: Unit, points: &[(f64, [u64; 3])]) -> Result<(), 
         Unit::Bytes => (f64::from(1 << 30), " GiB", 1.0),
     };
     let top = (most as f64 / scale * if unit == Unit::Bytes { 1.15 } else { 1.0 }).max(floor);
-    let span = points.first().map_or(0.0, |(time, _)| -time).clamp(60.0, KEPT.as_secs_f64());
+    let span = points.first().map_or(0.0, |(time, _)| -time).clamp(60.0, HISTORY_LENGTH.as_secs_f64());
 
     let root = SVGBackend::with_string(svg, (520, 170)).into_drawing_area();
     let mut chart = ChartBuilder::on(&root)
@@ -83,7 +84,7 @@ fn draw(svg: &mut String, unit: Unit, points: &[(f64, [u64; 3])]) -> Result<(), 
         .bold_line_style(BLACK)
         .axis_style(BLACK);
     mesh.label_style(("sans-serif", 14)).x_label_formatter(&across).y_label_formatter(&up).draw()?;
-    for stretch in points.chunk_by(|a, b| b.0 - a.0 < GAP) {
+    for stretch in points.chunk_by(|a, b| b.0 - a.0 < GAP_SECONDS) {
         let line =
             |index: usize| stretch.iter().map(move |(time, values)| (*time, values[index] as f64 / scale));
         chart.draw_series([Polygon::new(line(0).chain(line(2).rev()).collect::<Vec<_>>(), BLUE.mix(0.2))])?;

@@ -2,33 +2,45 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use gputrace_api::gateway::LiveWorker;
 use gputrace_api::run::{RunState, TrainingRunStatus as Status, Worker};
+use gputrace_protocol::LiveWorker;
 use kube::ResourceExt;
 use maud::{Markup, html};
 
 use super::lists::request_table;
 use super::plot::{self, Unit};
-use super::{ago, badge, bytes, number, percent, table};
-use crate::commands::describe;
+use super::widgets::{ago, badge, bytes, number, percent, table};
+use crate::output::describe_missing;
 use crate::ui::models::RunModel;
-use crate::ui::routes::Query;
+use crate::ui::query::Query;
 
-const PAGE: usize = 64;
+const WORKERS_PER_PAGE: usize = 64;
 /// With more workers, a cell of the heat map is too small for its text.
-const LABELLED: usize = 128;
-const MAX_ODD: usize = 6;
+const MAX_LABELLED_CELLS: usize = 128;
+const MAX_NAMED_OUTLIERS: usize = 6;
 
 /// A worker of the status, with its figures if its agent gave any.
-type Row<'a> = (&'a Worker, Option<&'a LiveWorker>);
-type Figure = fn(&LiveWorker) -> Option<u64>;
+#[derive(Clone, Copy)]
+struct Row<'a> {
+    worker: &'a Worker,
+    live: Option<&'a LiveWorker>,
+}
 
-/// The first two need a GPU.
-const METRICS: [(&str, &str, Figure, Unit); 4] = [
-    ("gpu", "GPU use", LiveWorker::gpu_use, Unit::Percent),
-    ("gpu-memory", "GPU memory", LiveWorker::gpu_memory, Unit::Bytes),
-    ("cpu", "CPU", LiveWorker::cpu, Unit::Percent),
-    ("memory", "Memory", |live| live.memory_bytes, Unit::Bytes),
+/// A figure that the heat map can show.
+struct Metric {
+    /// Its name in the URL.
+    key: &'static str,
+    label: &'static str,
+    figure: fn(&LiveWorker) -> Option<u64>,
+    unit: Unit,
+}
+
+/// The figures of the heat map. The first two need a GPU.
+const METRICS: [Metric; 4] = [
+    Metric { key: "gpu", label: "GPU use", figure: LiveWorker::gpu_use, unit: Unit::Percent },
+    Metric { key: "gpu-memory", label: "GPU memory", figure: LiveWorker::gpu_memory, unit: Unit::Bytes },
+    Metric { key: "cpu", label: "CPU", figure: LiveWorker::cpu, unit: Unit::Percent },
+    Metric { key: "memory", label: "Memory", figure: |live| live.memory_bytes, unit: Unit::Bytes },
 ];
 
 pub fn run(model: &RunModel, query: &Query) -> Markup {
@@ -41,8 +53,9 @@ pub fn run(model: &RunModel, query: &Query) -> Markup {
         .map(|live| ((&live.worker.node, &live.worker.id), live))
         .collect();
     let workers = status.attempts.last().into_iter().flat_map(|attempt| &attempt.workers);
-    let rows: Vec<Row> =
-        workers.map(|worker| (worker, figures.get(&(&worker.node, &worker.id)).copied())).collect();
+    let rows: Vec<Row> = workers
+        .map(|worker| Row { worker, live: figures.get(&(&worker.node, &worker.id)).copied() })
+        .collect();
     let (is_running, has_gpus) = (status.state == RunState::Running, status.gpu_count > 0);
     let gpu_nodes: BTreeSet<_> = status
         .attempts
@@ -65,7 +78,7 @@ pub fn run(model: &RunModel, query: &Query) -> Markup {
         div { @if is_running { (form(&path)) } }
         div {
             @if let Some(error) = &model.live_error { p.notice.warn { b { "No live figures. " } (error) } }
-            @for gap in model.live.iter().flat_map(|live| &live.gaps).take(3) { p.notice.warn { b { "Figures are missing. " } (describe(gap)) } }
+            @for gap in model.live.iter().flat_map(|live| &live.gaps).take(3) { p.notice.warn { b { "Figures are missing. " } (describe_missing(gap)) } }
         }
         div { @if model.live.is_some() {
             (heat_map(&rows, &path, &query.metric, has_gpus))
@@ -115,7 +128,8 @@ fn name(worker: &Worker) -> String {
     worker.rank.map_or_else(|| format!("{} pid {}", worker.pod, worker.pid), |rank| format!("rank {rank}"))
 }
 
-fn oddities((worker, live): &Row) -> Option<String> {
+/// Says how a worker stands apart from the others, if it does.
+fn outlier_marks(Row { worker, live }: &Row) -> Option<String> {
     if worker.alive {
         live.map(|live| live.outliers.join(", ")).filter(|text| !text.is_empty())
     } else {
@@ -125,37 +139,39 @@ fn oddities((worker, live): &Row) -> Option<String> {
 
 fn heat_map(rows: &[Row], path: &str, metric: &str, has_gpus: bool) -> Markup {
     let metrics = &METRICS[if has_gpus { 0 } else { 2 }..];
-    let (chosen, label, figure, unit) =
-        metrics.iter().find(|(key, ..)| *key == metric).unwrap_or(&metrics[0]);
-    let value = |(_, live): &Row| live.and_then(figure);
+    let Metric { key: chosen, label, figure, unit } =
+        metrics.iter().find(|known| known.key == metric).unwrap_or(&metrics[0]);
+    let value = |row: &Row| row.live.and_then(figure);
     let top = rows
         .iter()
         .filter_map(value)
         .chain([if *unit == Unit::Percent { 100 } else { 1 }])
         .max()
         .unwrap_or(1);
-    let odd: Vec<_> =
-        rows.iter().filter_map(|row| Some(format!("{} ({})", name(row.0), oddities(row)?))).collect();
+    let odd: Vec<_> = rows
+        .iter()
+        .filter_map(|row| Some(format!("{} ({})", name(row.worker), outlier_marks(row)?)))
+        .collect();
     html! {
         section {
             div.heading {
                 h2 { "Ranks by " (label) }
                 nav.tabs aria-label="Figure" {
-                    @for (key, label, ..) in metrics { a href={ (path) "?metric=" (key) } aria-current=[(key == chosen).then_some("true")] { (label) } }
+                    @for Metric { key, label, .. } in metrics { a href={ (path) "?metric=" (key) } aria-current=[(key == chosen).then_some("true")] { (label) } }
                 }
             }
-            div.heat.dense[rows.len() > LABELLED] role="img" aria-label="A cell for each worker. The table below has the same figures." {
+            div.heat.dense[rows.len() > MAX_LABELLED_CELLS] role="img" aria-label="A cell for each worker. The table below has the same figures." {
                 @for row in rows {
                     @let text = value(row).map_or_else(|| "–".to_owned(), |value| unit.show(value));
-                    span.odd[oddities(row).is_some()] data-level=[value(row).map(|value| (value * 5 / top).min(4))] title={ (name(row.0)) ": " (text) } {
-                        @if rows.len() <= LABELLED { small { (number(row.0.rank)) } (text) }
+                    span.odd[outlier_marks(row).is_some()] data-level=[value(row).map(|value| (value * 5 / top).min(4))] title={ (name(row.worker)) ": " (text) } {
+                        @if rows.len() <= MAX_LABELLED_CELLS { small { (number(row.worker.rank)) } (text) }
                     }
                 }
             }
             p.soft {
                 "Stronger is higher, up to " (unit.show(top)) ". "
                 @if odd.is_empty() { "No worker stands apart." } @else {
-                    b.alert { "! " (odd[..odd.len().min(MAX_ODD)].join("; ")) @if odd.len() > MAX_ODD { " and " (odd.len() - MAX_ODD) " more" } }
+                    b.alert { "! " (odd[..odd.len().min(MAX_NAMED_OUTLIERS)].join("; ")) @if odd.len() > MAX_NAMED_OUTLIERS { " and " (odd.len() - MAX_NAMED_OUTLIERS) " more" } }
                 }
             }
         }
@@ -165,17 +181,17 @@ fn heat_map(rows: &[Row], path: &str, metric: &str, has_gpus: bool) -> Markup {
 fn worker_table(rows: &[Row], path: &str, query: &Query, has_gpus: bool) -> Markup {
     let mut rows = rows.to_vec();
     // On one page, the order stays still. On several, the odd ones must not hide on the last.
-    if rows.len() > PAGE {
-        rows.sort_by_cached_key(|row| oddities(row).is_none());
+    if rows.len() > WORKERS_PER_PAGE {
+        rows.sort_by_cached_key(|row| outlier_marks(row).is_none());
     }
-    let pages = rows.len().div_ceil(PAGE).max(1);
+    let pages = rows.len().div_ceil(WORKERS_PER_PAGE).max(1);
     let page = query.page.clamp(1, pages);
     let body = html! {
-        @for row @ (worker, live) in rows.iter().skip((page - 1) * PAGE).take(PAGE) {
-            tr.odd[oddities(row).is_some()] {
+        @for row @ Row { worker, live } in rows.iter().skip((page - 1) * WORKERS_PER_PAGE).take(WORKERS_PER_PAGE) {
+            tr.odd[outlier_marks(row).is_some()] {
                 th.number scope="row" { (number(worker.rank)) }
                 td { (worker.pod) } td { (worker.node) } td.number { (worker.pid) }
-                td { (badge(if worker.alive { "Alive" } else { "Dead" })) @if let Some(odd) = oddities(row).filter(|_| worker.alive) { " " b.alert { "! " (odd) } } }
+                td { (badge(if worker.alive { "Alive" } else { "Dead" })) @if let Some(odd) = outlier_marks(row).filter(|_| worker.alive) { " " b.alert { "! " (odd) } } }
                 td.number { (percent(live.and_then(|live| live.cpu_percent))) }
                 td.number { (bytes(live.and_then(|live| live.memory_bytes))) }
                 @if has_gpus {

@@ -1,14 +1,14 @@
 //! One trace: its progress, then its report, its files, and a comparison.
 
 use gputrace_analysis::render;
-use gputrace_api::storage::StorageState;
 use gputrace_api::{GpuTraceRequestStatus as Status, Phase};
+use gputrace_protocol::storage::StorageState;
 use maud::{Markup, PreEscaped, html};
 
-use super::{ago, badge, bytes, number, table};
-use crate::progress::{losses, tally};
+use super::widgets::{ago, badge, bytes, number, table};
+use crate::client::progress::{Loss, losses, tally};
 use crate::ui::files::{ALL, MERGED};
-use crate::ui::models::TraceModel;
+use crate::ui::models::{Choice, TraceModel};
 
 const MAX_ROWS: usize = 32;
 
@@ -54,7 +54,7 @@ pub fn trace(model: &TraceModel) -> Markup {
                 h2 { "Compare" }
                 form.filters action=(model.path) {
                     label { "With the earlier trace" select name="compare" {
-                        @for (value, label) in &model.earlier { option value=(value) selected[*value == model.compare] { (label) } }
+                        @for Choice { value, label } in &model.earlier { option value=(value) selected[*value == model.compare] { (label) } }
                     } }
                     button { "Compare" }
                 }
@@ -63,8 +63,9 @@ pub fn trace(model: &TraceModel) -> Markup {
     }
 }
 
+/// Shows a request's progress while it runs, and then its warnings and losses.
 fn outcome(status: &Status) -> Markup {
-    let nodes = || status.nodes.iter().filter(|entry| entry.attempt == status.attempt);
+    let nodes = || status.current_entries();
     let progress = html! {
         @for entry in nodes() {
             tr {
@@ -75,7 +76,7 @@ fn outcome(status: &Status) -> Markup {
         }
     };
     let losses: Vec<_> = losses(status).take(MAX_ROWS).collect();
-    let loss_rows = html! { @for (place, reason, message) in &losses { tr { th scope="row" { (place) } td { (reason) } td.wide { (message) } } } };
+    let loss_rows = html! { @for Loss { subject, reason, message } in &losses { tr { th scope="row" { (subject) } td { (reason) } td.wide { (message) } } } };
     html! {
         @if status.phase != Phase::Succeeded {
             p.notice.bad[status.phase.is_finished()] role="status" {

@@ -6,45 +6,50 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use futures::{StreamExt, stream};
 use gputrace_analysis::{Digested, Report};
-use gputrace_api::{GpuTraceRequest, Reason};
+use gputrace_api::{GpuTraceRequest, GpuTraceRequestStatus as Status};
+use gputrace_protocol::Reason;
 use kube::ResourceExt;
 use tempfile::TempDir;
 
-use super::{Remote, split};
-use crate::cluster::{Refused, call};
-use crate::download::{self, Item, Remains};
+use super::cluster::{ClusterSource, split};
+use crate::client::cluster::call;
+use crate::client::download::{self, Progress};
+use crate::client::manifest::{Manifest, StoredTrace};
+use crate::client::refusal::Refusal;
 use crate::output::explain;
-use crate::ui::files::Wanted;
-use crate::ui::models::{FileRow, TraceModel};
-use crate::ui::routes::Query;
+use crate::ui::files::FileChoice;
+use crate::ui::models::{Choice, FileRow, TraceModel};
+use crate::ui::query::Query;
 
 const REPORTS_KEPT: usize = 4;
+const DIGESTS_AT_ONCE: usize = 8;
 
-impl Remote {
+impl ClusterSource {
+    /// Gives the request, unless it is deleted, and its stored traces.
     async fn find(
         &self,
         namespace: &str,
         name: &str,
-    ) -> anyhow::Result<(Option<GpuTraceRequest>, Vec<Item>)> {
+    ) -> anyhow::Result<(Option<GpuTraceRequest>, Vec<StoredTrace>)> {
         if let Some(mut request) = call(self.api::<GpuTraceRequest>(namespace).get_opt(name)).await? {
             request.metadata.managed_fields = None;
-            let items = Item::all_of(&request);
-            return Ok((Some(request), items));
+            let traces = Manifest::of_request(&request).traces;
+            return Ok((Some(request), traces));
         }
-        let doubt = match Remains::find(&*self.gateway(namespace).await, namespace, name).await {
-            Ok(Remains { items, .. }) if !items.is_empty() => return Ok((None, items)),
-            Ok(Remains { gaps, .. }) => gaps.into_iter().next(),
+        let doubt = match Manifest::of_deleted(&*self.gateway(namespace).await, namespace, name).await {
+            Ok(Manifest { traces, .. }) if !traces.is_empty() => return Ok((None, traces)),
+            Ok(Manifest { gaps, .. }) => gaps.into_iter().next(),
             Err(error) => Some(explain(&error)),
         };
         let rest = doubt.map_or_else(
             || ", and no traces of one.".to_owned(),
             |doubt| format!(". Whether one left traces is not known: {doubt}"),
         );
-        bail!(Refused::new(404, format!("The namespace {namespace} has no request {name}{rest}")))
+        bail!(Refusal::new(404, format!("The namespace {namespace} has no request {name}{rest}")))
     }
 
     pub async fn trace(&self, namespace: &str, name: &str, compare: &str) -> anyhow::Result<TraceModel> {
-        let (request, items) = self.find(namespace, name).await?;
+        let (request, traces) = self.find(namespace, name).await?;
         let mut model = TraceModel {
             path: format!("traces/{namespace}/{name}"),
             title: name.into(),
@@ -54,9 +59,9 @@ impl Remote {
         let is_finished = request
             .as_ref()
             .is_none_or(|request| request.status.as_ref().is_some_and(|s| s.phase.is_finished()));
-        if is_finished && !items.is_empty() {
+        if is_finished && !traces.is_empty() {
             (model.report, model.report_error) =
-                split(self.report(namespace, request.as_ref(), &items).await);
+                split(self.report(namespace, request.as_ref(), &traces).await);
             let others =
                 self.requests(&Query { namespace: Some(namespace.into()), ..Query::default() }).await?.items;
             let is_earlier = |other: &&GpuTraceRequest| {
@@ -77,49 +82,53 @@ impl Remote {
                     other.status.as_ref().map_or("", |status| &status.target)
                 )
             };
-            model.earlier =
-                others.iter().filter(is_earlier).map(|other| (other.name_any(), label(other))).collect();
+            model.earlier = others
+                .iter()
+                .filter(is_earlier)
+                .map(|other| Choice { value: other.name_any(), label: label(other) })
+                .collect();
         }
         if let Some(after) = model.report.as_ref().filter(|_| !compare.is_empty()) {
-            let (before, items) = self.find(namespace, compare).await?;
+            let (before, traces) = self.find(namespace, compare).await?;
             model.diff = Some(gputrace_analysis::diff(
-                &*self.report(namespace, before.as_ref(), &items).await?,
+                &*self.report(namespace, before.as_ref(), &traces).await?,
                 after,
             ));
         }
-        let row = |Item { key, node, trace }: Item| FileRow {
+        let row = |StoredTrace { key, node, entry }: StoredTrace| FileRow {
             name: key.file,
-            label: format!("{} pid {}", trace.pod, trace.pid),
-            rank: trace.rank,
+            label: format!("{} pid {}", entry.pod, entry.pid),
+            rank: entry.rank,
             node,
-            size_bytes: trace.size_bytes.unwrap_or_default().unsigned_abs(),
+            size_bytes: entry.size_bytes.unwrap_or_default().unsigned_abs(),
         };
-        Ok(TraceModel { request, files: items.into_iter().map(row).collect(), ..model })
+        Ok(TraceModel { request, files: traces.into_iter().map(row).collect(), ..model })
     }
 
-    /// From the agents' digests, so that no trace has to be downloaded.
+    /// Analyzes the job from the agents' digests, so that no trace has to be downloaded.
     async fn report(
         &self,
         namespace: &str,
         request: Option<&GpuTraceRequest>,
-        items: &[Item],
+        traces: &[StoredTrace],
     ) -> anyhow::Result<Arc<Report>> {
-        let key = format!("{}/{}", items.first().context("it has no traces")?.key.folder, items.len());
+        let key = format!("{}/{}", traces.first().context("it has no traces")?.key.folder, traces.len());
         if let Some((_, report)) = self.reports.lock().await.iter().find(|(known, _)| *known == key) {
             return Ok(Arc::clone(report));
         }
         let gateway = self.gateway(namespace).await;
-        let fetch = |item: Item| {
+        let fetch = |trace: StoredTrace| {
             let gateway = Arc::clone(&gateway);
-            async move { (item.digested(&gateway).await, item.key.file) }
+            async move { (trace.digest(&gateway).await, trace.key.file) }
         };
         let (mut found, mut errors, mut is_final) = (Vec::new(), Vec::new(), true);
-        for (digested, file) in stream::iter(items.to_vec()).map(fetch).buffered(8).collect::<Vec<_>>().await
+        for (digested, file) in
+            stream::iter(traces.to_vec()).map(fetch).buffered(DIGESTS_AT_ONCE).collect::<Vec<_>>().await
         {
             match digested {
                 Ok(digested) => found.extend(digested.digest.is_some().then_some((file, digested))),
                 Err(error) => {
-                    is_final &= Refused::code_of(&error) == Some(410);
+                    is_final &= Refusal::code_of(&error) == Some(410);
                     errors.push((file, error));
                 }
             }
@@ -127,7 +136,7 @@ impl Remote {
         if found.is_empty() && !errors.is_empty() {
             return Err(errors.remove(0).1);
         }
-        for entry in request.iter().flat_map(|request| &request.status).flat_map(|status| &status.nodes) {
+        for entry in request.iter().flat_map(|request| &request.status).flat_map(Status::current_entries) {
             for trace in entry.traces.iter().filter(|trace| trace.reason == Some(Reason::NothingRecorded)) {
                 let context = gputrace_analysis::Context {
                     rank: trace.rank,
@@ -149,20 +158,21 @@ impl Remote {
         Ok(report)
     }
 
-    /// Verified copies, which last as long as the folder.
+    /// Downloads verified copies into a temporary folder, with which they go.
     pub async fn download(
         &self,
         namespace: &str,
         name: &str,
-        wanted: &Wanted,
+        wanted: &FileChoice,
     ) -> anyhow::Result<(TempDir, Vec<PathBuf>)> {
-        let (folder, (_, mut items)) = (tempfile::tempdir()?, self.find(namespace, name).await?);
-        items.retain(|item| wanted.takes(&item.key.file));
-        let arrivals =
-            download::fetch_all(&*self.gateway(namespace).await, &items, folder.path(), false).await?;
-        if let Some(error) = arrivals.iter().find_map(|arrival| arrival.error.as_ref()) {
+        let (folder, (_, mut traces)) = (tempfile::tempdir()?, self.find(namespace, name).await?);
+        traces.retain(|trace| wanted.includes(&trace.key.file));
+        let results =
+            download::fetch_all(&*self.gateway(namespace).await, &traces, folder.path(), Progress::Hidden)
+                .await?;
+        if let Some(error) = results.iter().find_map(|result| result.error.as_ref()) {
             bail!("{error}");
         }
-        Ok((folder, arrivals.into_iter().filter_map(|arrival| arrival.file).collect()))
+        Ok((folder, results.into_iter().filter_map(|result| result.file).collect()))
     }
 }

@@ -11,16 +11,16 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 
-use super::files::Wanted;
-use super::models::{FileRow, TraceModel};
-use crate::cluster::Refused;
+use crate::client::refusal::Refusal;
+use crate::ui::files::FileChoice;
+use crate::ui::models::{Choice, FileRow, TraceModel};
 
 const LISTED_NAMES: usize = 50;
 
-/// Each file with its time of change.
+/// A folder's files, each with the time of its last change. A report holds while these stay the same.
 type Version = Vec<(PathBuf, Option<SystemTime>)>;
 
-pub struct Disk {
+pub struct DiskSource {
     root: PathBuf,
     reports: Mutex<HashMap<String, (Version, Arc<Report>)>>,
 }
@@ -32,12 +32,12 @@ pub struct Folder {
     pub traces: Vec<PathBuf>,
 }
 
-/// What stands for a path in a URL, so that no URL can name a file of its own choice.
+/// Gives the id that stands for a path in a URL, so that no URL can name a file of its own choice.
 fn id(path: &Path) -> String {
     hex::encode(&Sha256::digest(path.as_os_str().as_encoded_bytes())[..8])
 }
 
-impl Disk {
+impl DiskSource {
     pub fn open(root: PathBuf) -> anyhow::Result<Self> {
         ensure!(
             root.exists(),
@@ -47,10 +47,11 @@ impl Disk {
         Ok(Self { root, reports: Mutex::default() })
     }
 
+    /// Finds the folders that have traces in them.
     pub fn folders(&self) -> anyhow::Result<Vec<Folder>> {
         let (inputs, errors) = tokio::task::block_in_place(|| find_traces(std::slice::from_ref(&self.root)));
         if let (true, Some(error)) = (inputs.is_empty(), errors.first()) {
-            bail!(Refused::new(404, error.to_string()));
+            bail!(Refusal::new(404, error.to_string()));
         }
         let mut folders = BTreeMap::<_, Vec<_>>::new();
         for input in inputs {
@@ -66,13 +67,14 @@ impl Disk {
         self.folders()?
             .into_iter()
             .find(|folder| folder.id == id)
-            .context(Refused::new(404, "That folder has no traces any more."))
+            .context(Refusal::new(404, "That folder has no traces any more."))
     }
 
-    pub fn files(&self, folder: &str, wanted: &Wanted) -> anyhow::Result<Vec<PathBuf>> {
-        Ok(self.folder(folder)?.traces.into_iter().filter(|path| wanted.takes(&id(path))).collect())
+    pub fn files(&self, folder: &str, wanted: &FileChoice) -> anyhow::Result<Vec<PathBuf>> {
+        Ok(self.folder(folder)?.traces.into_iter().filter(|path| wanted.includes(&id(path))).collect())
     }
 
+    /// Analyzes a folder's traces, unless they are as they were last time.
     async fn report(&self, folder: &Folder) -> Arc<Report> {
         let version: Version = folder
             .traces
@@ -110,7 +112,7 @@ impl Disk {
                 .folders()?
                 .into_iter()
                 .filter(|other| other.id != folder.id)
-                .map(|other| (other.id, other.path))
+                .map(|other| Choice { value: other.id, label: other.path })
                 .collect(),
             title: folder.path,
             compare: compare.into(),

@@ -1,4 +1,4 @@
-//! One file: resumed, verified, and only then given its name.
+//! Downloads one file. It is resumed, verified, and only then given its name.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -6,38 +6,42 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use backon::{BackoffBuilder, ExponentialBuilder};
 use http_body_util::BodyExt;
 use indicatif::ProgressBar;
 use sha2::{Digest, Sha256};
 use tokio::time::{sleep, timeout};
 
-use super::Item;
-use crate::cluster::Refused;
-use crate::gateway::Gateway;
+use super::gateway::Gateway;
+use super::manifest::StoredTrace;
+use super::refusal::Refusal;
 
-/// The pauses, in seconds, after tries that brought no byte. They outlast an operator's restart.
-const PAUSES: [u64; 6] = [1, 1, 2, 4, 8, 16];
-const STALL: Duration = Duration::from_mins(1);
+/// The pauses after tries that brought no byte. Together they outlast an operator's restart.
+const RETRY_PAUSES: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_millis(500)).with_max_times(6);
+const STALL_TIMEOUT: Duration = Duration::from_mins(1);
 
-struct Part {
+/// The hidden `.part` file of a download. It outlives an interrupted run, so that the next resumes it.
+struct PartialFile {
     file: File,
     length: u64,
     hash: Sha256,
 }
 
+/// Downloads a trace into a folder, unless it is there already, and gives its path.
 pub async fn fetch(
     gateway: &Gateway,
-    item: &Item,
+    trace: &StoredTrace,
     folder: &Path,
     bar: &ProgressBar,
 ) -> anyhow::Result<PathBuf> {
     // The route is made only of plain names, and so then is the local name.
-    let (route, name, sha256) = (item.route("")?, item.local_name(), &item.trace.sha256);
+    let (route, name, sha256) = (trace.route()?, trace.local_name(), &trace.entry.sha256);
     let (path, draft) = (folder.join(&name), folder.join(format!(".{name}.part")));
     let taken = || format!("{} is another file; move it, or choose another --output-dir", path.display());
     if let Ok(found) = path.symlink_metadata() {
-        ensure!(found.is_file() && Part::read(File::open(&path)?)?.sha256() == *sha256, taken());
-        bar.inc(item.size());
+        ensure!(found.is_file() && PartialFile::read(File::open(&path)?)?.sha256() == *sha256, taken());
+        bar.inc(trace.size_bytes());
         return Ok(path);
     }
     ensure!(
@@ -51,15 +55,15 @@ pub async fn fetch(
         "another download is writing {}; wait for it",
         draft.display()
     );
-    let mut part = Part::read(file)?;
+    let mut part = PartialFile::read(file)?;
     bar.inc(part.length);
 
     let completed = async {
         let resumed = part.length > 0;
-        part.complete(gateway, &route, item.size(), bar).await?;
+        part.complete(gateway, &route, trace.size_bytes(), bar).await?;
         if resumed && part.sha256() != *sha256 {
             part.clear(bar)?;
-            part.complete(gateway, &route, item.size(), bar).await?;
+            part.complete(gateway, &route, trace.size_bytes(), bar).await?;
         }
         if part.sha256() != *sha256 {
             part.clear(bar)?;
@@ -79,7 +83,7 @@ pub async fn fetch(
     Ok(path)
 }
 
-impl Part {
+impl PartialFile {
     fn read(mut file: File) -> io::Result<Self> {
         let mut hash = Sha256::new();
         Ok(Self { length: io::copy(&mut file, &mut hash)?, file, hash })
@@ -95,6 +99,7 @@ impl Part {
         self.file.set_len(0)
     }
 
+    /// Downloads the rest of the file. Each try that brings a byte starts the pauses anew.
     async fn complete(
         &mut self,
         gateway: &Gateway,
@@ -102,24 +107,25 @@ impl Part {
         size: u64,
         bar: &ProgressBar,
     ) -> anyhow::Result<()> {
-        let mut pauses = PAUSES.iter();
+        let mut pauses = RETRY_PAUSES.build();
         while self.length < size {
             let before = self.length;
-            let Err(error) = self.extend(gateway, route, size, bar).await else { break };
+            let Err(error) = self.append(gateway, route, size, bar).await else { break };
             let is_final = error.downcast_ref::<io::Error>().is_some()
-                || Refused::code_of(&error).is_some_and(|code| code < 500 && code != 429);
+                || Refusal::code_of(&error).is_some_and(|code| code < 500 && code != 429);
             if self.length > before {
-                pauses = PAUSES.iter();
+                pauses = RETRY_PAUSES.build();
             }
             match pauses.next() {
-                Some(&seconds) if !is_final => sleep(Duration::from_secs(seconds)).await,
+                Some(pause) if !is_final => sleep(pause).await,
                 _ => return Err(error),
             }
         }
         Ok(())
     }
 
-    async fn extend(
+    /// Makes one try, and appends what comes.
+    async fn append(
         &mut self,
         gateway: &Gateway,
         route: &str,
@@ -133,7 +139,7 @@ impl Part {
         let mut body = answer.into_body();
         // A server that sends more than it promised fails the checksum, and cannot fill the disk.
         while self.length <= size
-            && let Some(frame) = timeout(STALL, body.frame()).await.context("the download stalled")?
+            && let Some(frame) = timeout(STALL_TIMEOUT, body.frame()).await.context("the download stalled")?
         {
             let chunk = frame.context("the download broke off")?.into_data().unwrap_or_default();
             self.file.write_all(&chunk).context("cannot write; free some space, and run `get` to resume")?;

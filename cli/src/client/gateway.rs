@@ -3,10 +3,11 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
-use gputrace_api::agent::MAX_BODY;
-use gputrace_api::gateway::{Inspection, Live, SERVICE};
-use gputrace_api::storage::FileKey;
+use gputrace_api::gateway::SERVICE;
 use gputrace_api::{GpuNode, GpuTraceTicket, Target, ticket};
+use gputrace_protocol::calls::MAX_BODY;
+use gputrace_protocol::storage::{FileKey, Place};
+use gputrace_protocol::{Live, ProcessList};
 use http_body_util::{BodyExt, Limited};
 use kube::Api;
 use kube::api::{DeleteParams, ListParams, PostParams};
@@ -16,17 +17,19 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 use uuid::Uuid;
 
-use crate::cluster::{Cluster, Refused, call};
+use super::cluster::{Cluster, call};
+use super::refusal::{Refusal, RefusalKind};
 
 const TICKET_SECONDS: u32 = 600;
-const RENEWAL: Duration = Duration::from_mins(5);
-const READ: Duration = Duration::from_mins(1);
+const TICKET_RENEWAL_AGE: Duration = Duration::from_mins(5);
+const BODY_TIMEOUT: Duration = Duration::from_mins(1);
 
-/// For one namespace.
+/// A client of the operator's gateway, for one namespace.
 pub struct Gateway {
     cluster: Cluster,
+    /// gputrace's own namespace.
     pub installed_in: String,
-    /// Neither the user nor a `GpuNode` named that namespace.
+    /// True when neither the user nor a `GpuNode` named that namespace.
     pub is_guessed: bool,
     ticket: Mutex<Option<Ticket>>,
 }
@@ -34,10 +37,11 @@ pub struct Gateway {
 struct Ticket {
     name: String,
     token: String,
-    made: Instant,
+    created: Instant,
 }
 
 impl Gateway {
+    /// Finds the namespace in which the operator runs.
     pub async fn find(cluster: &Cluster) -> Self {
         let published = async {
             let nodes = Api::<GpuNode>::all(cluster.client.clone());
@@ -64,20 +68,24 @@ impl Gateway {
         result
     }
 
+    /// Deletes the ticket, if one was made.
     pub async fn close(&self) {
-        self.give_up(|_| true).await;
+        self.delete_ticket_if(|_| true).await;
     }
 
-    async fn give_up(&self, is_meant: impl FnOnce(&mut Ticket) -> bool) {
+    async fn delete_ticket_if(&self, is_meant: impl FnOnce(&mut Ticket) -> bool) {
         let held = self.ticket.lock().await.take_if(is_meant);
         if let Some(Ticket { name, .. }) = held {
             let _ = call(self.cluster.api::<GpuTraceTicket>().delete(&name, &DeleteParams::default())).await;
         }
     }
 
+    /// Gives the value for the ticket's header. It makes a ticket when there is none, or only an old one.
     pub async fn ticket(&self) -> anyhow::Result<String> {
         let mut held = self.ticket.lock().await;
-        let ticket = if let Some(ticket) = held.take().filter(|ticket| ticket.made.elapsed() < RENEWAL) {
+        let ticket = if let Some(ticket) =
+            held.take().filter(|ticket| ticket.created.elapsed() < TICKET_RENEWAL_AGE)
+        {
             ticket
         } else {
             // We choose the name, since an audit log shows none that the server made.
@@ -85,48 +93,60 @@ impl Gateway {
                 (format!("cli-{}", Uuid::new_v4().simple()), Uuid::new_v4().simple().to_string());
             let ticket = GpuTraceTicket::issue(&name, &token, TICKET_SECONDS);
             call(self.cluster.api().create(&PostParams::default(), &ticket)).await?;
-            Ticket { name, token, made: Instant::now() }
+            Ticket { name, token, created: Instant::now() }
         };
         let Ticket { name, token, .. } = held.insert(ticket);
         Ok(format!("{name}:{token}"))
     }
 
-    pub async fn processes(&self, target: &Target, rehearse: bool) -> anyhow::Result<Inspection> {
-        let query = [("target", serde_json::to_string(target)?), ("rehearse", rehearse.to_string())];
-        self.json(&format!("processes?{}", serde_urlencoded::to_string(query)?)).await
+    /// Lists a target's processes.
+    pub async fn processes(&self, target: &Target) -> anyhow::Result<ProcessList> {
+        self.json(&format!("processes?{}", target_query(target)?)).await
     }
 
-    pub async fn live(&self, target: &Target, all_nodes: bool) -> anyhow::Result<Live> {
-        let query = [("target", serde_json::to_string(target)?), ("allNodes", all_nodes.to_string())];
-        self.json(&format!("live?{}", serde_urlencoded::to_string(query)?)).await
+    /// Lists a target's processes, and has the agents make the checks that come before a trace.
+    pub async fn rehearse(&self, target: &Target) -> anyhow::Result<ProcessList> {
+        self.json(&format!("processes?{}&rehearse=true", target_query(target)?)).await
     }
 
+    /// Reads the live figures of a target's workers.
+    pub async fn live(&self, target: &Target) -> anyhow::Result<Live> {
+        self.json(&format!("live?{}", target_query(target)?)).await
+    }
+
+    /// Reads the live figures of the namespace's workers, and of every node's GPUs.
+    pub async fn live_on_all_nodes(&self) -> anyhow::Result<Live> {
+        self.json("live?allNodes=true").await
+    }
+
+    /// Gets a route, and parses its JSON.
     pub async fn json<T: DeserializeOwned>(&self, route: &str) -> anyhow::Result<T> {
         serde_json::from_slice(&self.bytes(route).await?)
             .context("cannot read the operator's answer; do the versions agree?")
     }
 
-    /// Of an answer that is not large.
+    /// Gets a route whose answer is small enough to hold in memory.
     pub async fn bytes(&self, route: &str) -> anyhow::Result<Vec<u8>> {
-        whole(self.get(route, 0).await?.into_body()).await
+        read_body(self.get(route, 0).await?.into_body()).await
     }
 
+    /// Gets a route from a byte offset on, and leaves the body to be streamed.
     pub async fn get(&self, route: &str, offset: u64) -> anyhow::Result<http::Response<Body>> {
         let ticket = self.ticket().await?;
         let answer = self.send(route, offset, Some(ticket.clone())).await;
-        if answer.as_ref().is_err_and(|error| Refused::code_of(error) == Some(403)) {
+        if answer.as_ref().is_err_and(|error| Refusal::code_of(error) == Some(403)) {
             // It may have expired while the laptop slept, or reached this replica late. Another call
             // may have replaced it already.
-            self.give_up(|held| ticket.starts_with(&held.name)).await;
+            self.delete_ticket_if(|held| ticket.starts_with(&held.name)).await;
             return self.send(route, offset, Some(self.ticket().await?)).await;
         }
         answer
     }
 
-    /// Whether the operator answers at all, which needs no right in the namespace.
-    pub async fn knock(&self) -> anyhow::Result<()> {
+    /// Checks that the operator answers at all. It sends no ticket, and so needs no right in the namespace.
+    pub async fn check_reachable(&self) -> anyhow::Result<()> {
         match self.send("about", 0, None).await {
-            Err(error) if !error.to_string().contains(ticket::HEADER) => Err(error),
+            Err(error) if Refusal::kind_of(&error) != RefusalKind::ByOperator => Err(error),
             _ => Ok(()),
         }
     }
@@ -151,11 +171,13 @@ impl Gateway {
         if answer.status().is_success() {
             return Ok(answer);
         }
-        let (code, body) = (answer.status().as_u16(), whole(answer.into_body()).await?);
+        let (code, body) = (answer.status().as_u16(), read_body(answer.into_body()).await?);
         let status = serde_json::from_slice(&body)
             .unwrap_or_else(|_| Status::failure(&String::from_utf8_lossy(&body), ""));
         let remedy = match code {
-            _ if status.reason == "Gateway" => return Err(Refused::new(code, status.message).into()),
+            _ if status.reason == "Gateway" => {
+                return Err(Refusal::new(code, status.message).of_kind(RefusalKind::ByOperator).into());
+            }
             403 => format!(
                 "If gputrace is not in the namespace {home}, name it with --gputrace-namespace. Otherwise ask an \
                  administrator for the Role gputrace-gateway there."
@@ -167,7 +189,7 @@ impl Gateway {
                 "Check its pods with `kubectl -n {home} get pods`, and that the API server may reach operator.port."
             ),
         };
-        Err(Refused::new(
+        Err(Refusal::new(
             code,
             format!("The operator cannot be reached: {}. {remedy}", status.message.trim()),
         )
@@ -175,18 +197,27 @@ impl Gateway {
     }
 }
 
-/// The route of a stored file. An empty `node` stands for the bucket.
-pub fn file_route(key: &FileKey, node: &str) -> anyhow::Result<String> {
+/// The route of a stored file.
+pub fn file_route(key: &FileKey, place: &Place) -> anyhow::Result<String> {
     anyhow::ensure!(
         key.is_valid(),
         "the server gave the name {:?}, which is not a plain one",
         key.to_string()
     );
-    Ok(format!("files/{}/{}?{}", key.folder, key.file, serde_urlencoded::to_string([("node", node)])?))
+    Ok(format!(
+        "files/{}/{}?{}",
+        key.folder,
+        key.file,
+        serde_urlencoded::to_string([("node", place.node().unwrap_or_default())])?
+    ))
 }
 
-async fn whole(body: Body) -> anyhow::Result<Vec<u8>> {
-    let read = tokio::time::timeout(READ, Limited::new(body, 4 * MAX_BODY).collect());
+fn target_query(target: &Target) -> anyhow::Result<String> {
+    Ok(serde_urlencoded::to_string([("target", serde_json::to_string(target)?)])?)
+}
+
+async fn read_body(body: Body) -> anyhow::Result<Vec<u8>> {
+    let read = tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, 4 * MAX_BODY).collect());
     Ok(read
         .await
         .context("the operator's answer stalled")?

@@ -5,25 +5,28 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use futures::StreamExt;
-use gputrace_api::storage::StorageState;
-use gputrace_api::{GpuTraceRequest, GpuTraceRequestStatus as Status, Reason, TraceEntry};
+use gputrace_api::{GpuTraceRequest, GpuTraceRequestStatus as Status};
+use gputrace_protocol::storage::StorageState;
+use gputrace_protocol::{Reason, TraceEntry};
 use indicatif::ProgressBar;
 use kube::ResourceExt;
 use kube::runtime::watcher::{self, watch_object};
 use tokio::time::{sleep, timeout};
 
-use crate::cluster::Cluster;
+use super::cluster::Cluster;
 use crate::output::{note, printable};
 
-const MAX_NODES: usize = 8;
-/// A new leader is elected within this.
-const UNSEEN: Duration = Duration::from_secs(20);
-const RETRY: Duration = Duration::from_secs(2);
+/// With more nodes, one line sums them all up.
+const MAX_LISTED_NODES: usize = 8;
+/// How long an operator gets to take a request up. A new leader is elected within this.
+const OPERATOR_TIMEOUT: Duration = Duration::from_secs(20);
+const WATCH_RETRY_PAUSE: Duration = Duration::from_secs(2);
 
+/// Watches a request until it has finished, and gives it as it is then.
 pub async fn follow(cluster: &Cluster, mut request: GpuTraceRequest) -> anyhow::Result<GpuTraceRequest> {
     let (name, uid) = (request.name_any(), request.uid());
     let mut changes = watch_object(cluster.api::<GpuTraceRequest>(), &name).boxed();
-    let mut display = Display { bar: ProgressBar::new_spinner(), shown: Vec::new() };
+    let mut display = ProgressDisplay { bar: ProgressBar::new_spinner(), shown: Vec::new() };
     display.bar.enable_steady_tick(Duration::from_millis(120));
     loop {
         let status = request.status.clone().unwrap_or_default();
@@ -31,7 +34,7 @@ pub async fn follow(cluster: &Cluster, mut request: GpuTraceRequest) -> anyhow::
             return Ok(request);
         }
         display.show(lines(&status));
-        match timeout(UNSEEN, changes.next()).await {
+        match timeout(OPERATOR_TIMEOUT, changes.next()).await {
             Ok(Some(Err(
                 watcher::Error::InitialListFailed(kube::Error::Api(refusal))
                 | watcher::Error::WatchStartFailed(kube::Error::Api(refusal))
@@ -42,7 +45,7 @@ pub async fn follow(cluster: &Cluster, mut request: GpuTraceRequest) -> anyhow::
             ),
             Ok(Some(Err(error))) => {
                 display.show(vec![format!("Waiting for the API server: {error}")]);
-                sleep(RETRY).await;
+                sleep(WATCH_RETRY_PAUSE).await;
             }
             Ok(change) => {
                 let same = change.and_then(Result::ok).flatten().filter(|request| request.uid() == uid);
@@ -52,19 +55,19 @@ pub async fn follow(cluster: &Cluster, mut request: GpuTraceRequest) -> anyhow::
                 Some(status.observed_generation) >= request.metadata.generation,
                 "no operator has taken up the request {name}. It stays, and runs when one does. See why with: \
                  kubectl gputrace doctor{}",
-                cluster.flags
+                cluster.hint_flags
             ),
         }
     }
 }
 
-struct Display {
+struct ProgressDisplay {
     /// Hidden when stderr is no terminal.
     bar: ProgressBar,
     shown: Vec<String>,
 }
 
-impl Display {
+impl ProgressDisplay {
     fn show(&mut self, lines: Vec<String>) {
         if self.bar.is_hidden() {
             lines.iter().filter(|line| !self.shown.contains(line)).for_each(note);
@@ -75,17 +78,18 @@ impl Display {
     }
 }
 
-impl Drop for Display {
+impl Drop for ProgressDisplay {
     fn drop(&mut self) {
         self.bar.finish_and_clear();
     }
 }
 
+/// The lines that show a running request's progress.
 fn lines(status: &Status) -> Vec<String> {
-    let nodes: Vec<_> = status.nodes.iter().filter(|entry| entry.attempt == status.attempt).collect();
+    let nodes: Vec<_> = status.current_entries().collect();
     let mut lines: Vec<_> =
         Some(status.message.clone()).filter(|message| !message.is_empty()).into_iter().collect();
-    if nodes.len() > MAX_NODES {
+    if nodes.len() > MAX_LISTED_NODES {
         lines.push(format!(
             "  {} nodes: {}",
             nodes.len(),
@@ -97,16 +101,29 @@ fn lines(status: &Status) -> Vec<String> {
     lines
 }
 
-/// Each process or part of the target that gave no trace.
-pub fn losses(status: &Status) -> impl Iterator<Item = (String, Reason, &String)> {
-    let traces =
-        status.nodes.iter().filter(|entry| entry.attempt == status.attempt).flat_map(|entry| &entry.traces);
-    let failed = traces.filter_map(|t| Some((format!("{} pid {}", t.pod, t.pid), t.reason?, &t.message)));
-    let missed =
-        status.missing.iter().map(|m| (format!("{} {}", m.pod, m.node).trim().into(), m.reason, &m.message));
+/// A process, or a part of the target, that gave no trace.
+pub struct Loss<'a> {
+    /// The process, pod or node, in words.
+    pub subject: String,
+    pub reason: Reason,
+    pub message: &'a str,
+}
+
+/// Lists what gave no trace.
+pub fn losses(status: &Status) -> impl Iterator<Item = Loss<'_>> {
+    let failed = status.current_entries().flat_map(|entry| &entry.traces).filter_map(|trace| {
+        let subject = format!("{} pid {}", trace.pod, trace.pid);
+        Some(Loss { subject, reason: trace.reason?, message: &trace.message })
+    });
+    let missed = status.missing.iter().map(|missing| Loss {
+        subject: format!("{} {}", missing.pod, missing.node).trim().into(),
+        reason: missing.reason,
+        message: &missing.message,
+    });
     failed.chain(missed)
 }
 
+/// Counts traces by their state, as in "2 recording, 6 stored".
 pub fn tally<'a>(traces: impl Iterator<Item = &'a TraceEntry>) -> String {
     let mut counts = BTreeMap::<_, usize>::new();
     for trace in traces {

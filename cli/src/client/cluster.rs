@@ -10,12 +10,14 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
-/// kube's client has no timeout of its own.
-const CALL: Duration = Duration::from_secs(45);
+use super::refusal::{Refusal, RefusalKind};
+
+/// How long to wait for the API server. kube's client has no timeout of its own.
+const CALL_TIMEOUT: Duration = Duration::from_secs(45);
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Cluster")]
-pub struct Flags {
+pub struct ClusterFlags {
     /// The namespace, in place of the context's.
     #[arg(short, long, global = true)]
     pub namespace: Option<String>,
@@ -37,16 +39,19 @@ pub struct Flags {
     gputrace_namespace: Option<String>,
 }
 
+/// A client of the API server, and the namespace to work in.
 #[derive(Clone)]
 pub struct Cluster {
     pub client: Client,
     pub namespace: String,
+    /// gputrace's own namespace, if the user named it.
     pub installed_in: Option<String>,
     /// The flags that reach this cluster again, for hints.
-    pub flags: String,
+    pub hint_flags: String,
 }
 
-impl Flags {
+impl ClusterFlags {
+    /// Reads the kubeconfig, and makes a client. It sends nothing yet.
     pub async fn connect(&self) -> anyhow::Result<Cluster> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         let read = async {
@@ -79,12 +84,13 @@ impl Flags {
             client: config.try_into()?,
             namespace: crate::target::name(&namespace).map_err(|error| anyhow!("the namespace: {error}"))?,
             installed_in: self.gputrace_namespace.clone(),
-            flags: flags.concat(),
+            hint_flags: flags.concat(),
         })
     }
 }
 
 impl Cluster {
+    /// The objects of a kind in the namespace.
     pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
         Api::namespaced(self.client.clone(), &self.namespace)
     }
@@ -92,20 +98,27 @@ impl Cluster {
 
 /// Waits for the API server, and says what to do about its usual refusals.
 pub async fn call<T>(call: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
-    let result = tokio::time::timeout(CALL, call).await.context("the API server did not answer in time")?;
+    let result =
+        tokio::time::timeout(CALL_TIMEOUT, call).await.context("the API server did not answer in time")?;
     result.map_err(|error| match error {
         // An object or a namespace that is not there is named in the details, and a kind is not.
-        kube::Error::Api(status) if status.code == 404 && status.details.as_ref().is_none_or(|d| d.name.is_empty()) => {
-            Refused::new(404, "gputrace is not installed in this cluster, or is older than this plugin. Ask an administrator to install its chart.").into()
+        kube::Error::Api(status)
+            if status.code == 404 && status.details.as_ref().is_none_or(|d| d.name.is_empty()) =>
+        {
+            let message = "gputrace is not installed in this cluster, or is older than this plugin. Ask an \
+                           administrator to install its chart.";
+            Refusal::new(404, message).of_kind(RefusalKind::NotInstalled).into()
         }
         kube::Error::Api(status) if status.code == 403 => {
-            Refused::new(403, format!("{}. The role `view` sees a namespace's status, and `edit` traces and downloads there.", status.message)).into()
+            let remedy = "The role `view` sees a namespace's status, and `edit` traces and downloads there.";
+            Refusal::new(403, format!("{}. {remedy}", status.message)).into()
         }
-        kube::Error::Api(status) => Refused::new(status.code, status.message).into(),
+        kube::Error::Api(status) => Refusal::new(status.code, status.message).into(),
         error => anyhow::Error::from(error).context("cannot reach the API server"),
     })
 }
 
+/// Lists objects, newest first and without their managed fields.
 pub async fn newest_first<K>(api: &Api<K>, label_selector: Option<String>) -> anyhow::Result<Vec<K>>
 where
     K: Resource + Clone + DeserializeOwned + std::fmt::Debug,
@@ -116,22 +129,4 @@ where
     }
     items.sort_by_key(|item| std::cmp::Reverse(item.creation_timestamp()));
     Ok(items)
-}
-
-/// An answer of the API server or the operator that is no success.
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct Refused {
-    pub code: u16,
-    message: String,
-}
-
-impl Refused {
-    pub fn new(code: u16, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
-    }
-
-    pub fn code_of(error: &anyhow::Error) -> Option<u16> {
-        error.downcast_ref::<Self>().map(|refused| refused.code)
-    }
 }

@@ -1,0 +1,10 @@
+//! The way to the cluster: the API server, and through it the operator and the stored traces.
+
+pub mod cluster;
+pub mod download;
+pub mod gateway;
+pub mod manifest;
+pub mod new_request;
+pub mod progress;
+pub mod refusal;
+mod transfer;

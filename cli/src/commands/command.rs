@@ -1,0 +1,71 @@
+//! The list of subcommands, and the dispatch to them.
+
+use std::process::ExitCode;
+
+use super::{completion, doctor, get, nodes, ps, requests, run, runs, top};
+use crate::client::cluster::ClusterFlags;
+use crate::offline::command::OfflineCommand;
+use crate::ui::server::Ui;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Trace a job, and download the traces.
+    Run(Box<run::Run>),
+    /// Download a request's traces. It waits for a request that still runs.
+    Get(get::Get),
+    /// List requests, newest first.
+    List(requests::List),
+    /// Stop a request.
+    Cancel(requests::Cancel),
+    /// List the processes that can be traced now.
+    Ps(ps::Ps),
+    /// Check each link from here to the job, and say how to mend a broken one.
+    Doctor(doctor::Doctor),
+    /// List training runs, newest first, or show one.
+    Runs(runs::Runs),
+    /// Show each worker's CPU, memory and GPUs, live.
+    Top(top::Top),
+    /// List the nodes and their GPUs.
+    Nodes(nodes::Nodes),
+    /// Open the dashboard.
+    Ui(Ui),
+    #[command(flatten)]
+    Offline(OfflineCommand),
+    /// Print a script for shell completion.
+    Completion(completion::Completion),
+    #[command(name = "__complete", hide = true, disable_help_flag = true)]
+    Complete(completion::Complete),
+}
+
+impl Command {
+    /// Runs the command. `grammar` describes the whole command line, for completion.
+    pub fn run(self, flags: &ClusterFlags, grammar: fn() -> clap::Command) -> anyhow::Result<ExitCode> {
+        let succeeded = match self {
+            Self::Offline(command) => return command.run(),
+            Self::Completion(command) => command.run(grammar()),
+            Self::Complete(command) => command.run(grammar()),
+            Self::Run(command) => return block_on(command.run(flags)),
+            Self::Get(command) => return block_on(command.run(flags)),
+            Self::List(command) => block_on(command.run(flags)),
+            Self::Cancel(command) => block_on(command.run(flags)),
+            Self::Ps(command) => block_on(command.run(flags)),
+            Self::Runs(command) => block_on(command.run(flags)),
+            Self::Top(command) => block_on(command.run(flags)),
+            Self::Nodes(command) => block_on(command.run(flags)),
+            Self::Ui(command) => block_on(command.run(flags)),
+            Self::Doctor(command) => return block_on(command.run(flags)),
+        };
+        succeeded.map(|()| ExitCode::SUCCESS)
+    }
+}
+
+/// Runs a command that needs the network, on a runtime of its own.
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    // An error only says that one is installed already.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()?
+        .block_on(Box::pin(work))
+}

@@ -1,0 +1,26 @@
+//! The list of offline commands, and the dispatch to them.
+
+use std::process::ExitCode;
+
+use super::{analyze, diff, merge};
+
+#[derive(clap::Subcommand)]
+pub enum OfflineCommand {
+    /// Say how idle the GPUs were, why, and which rank holds the others back
+    Analyze(analyze::Arguments),
+    /// Put the traces of many ranks on one timeline, for Perfetto
+    Merge(merge::Arguments),
+    /// Say what got slower between two traces, or two folders of them
+    Diff(diff::Arguments),
+}
+
+impl OfflineCommand {
+    /// Runs the command. The status is a failure if any file was left out, even when the others gave a result.
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Analyze(arguments) => analyze::run(&arguments),
+            Self::Merge(arguments) => merge::run(arguments),
+            Self::Diff(arguments) => diff::run(arguments),
+        }
+    }
+}

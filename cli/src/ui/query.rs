@@ -1,0 +1,21 @@
+//! The query of a page's URL.
+
+use serde::Deserialize;
+
+/// The filters and choices of a page. An empty text means that none was made.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Query {
+    /// The namespace to list. Empty means all, and `None` the default.
+    pub namespace: Option<String>,
+    /// Only the runs in this state.
+    pub status: String,
+    /// Only the objects whose name has this in it.
+    pub name: String,
+    /// The figure that a run's heat map shows.
+    pub metric: String,
+    /// The page of a run's workers, counted from 1.
+    pub page: usize,
+    /// The earlier trace to compare with.
+    pub compare: String,
+}
