@@ -75,7 +75,8 @@ pub struct GpuTraceRequestStatus {
     #[serde(default)]
     pub attempt: i32,
 
-    /// The nodes that the latest attempt was sent to. Absent when `batched`: `nodes` has them all.
+    /// The nodes that the latest attempt was sent to. When `batched`, only those that have no entry
+    /// in `nodes` yet.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub target_nodes: Vec<String>,
 

@@ -1,22 +1,18 @@
 //! The operator: sends each `GpuTraceRequest` to its agents, and folds their answers into its status.
 
 mod agents;
-mod attempt;
-mod controller;
-mod expiry;
+mod app;
+mod cached_request;
 mod gateway;
-mod labels;
+mod identity;
 mod metrics;
-mod operator;
-mod plan;
+mod namespaces;
+mod node_labels;
 mod policy;
-mod queue;
-mod reconcile;
-mod runs;
+mod request;
+mod results;
+mod run;
 mod settings;
-mod status;
-mod storage;
-mod summary;
 mod target;
 
 use std::process::ExitCode;
@@ -25,5 +21,5 @@ use clap::Parser;
 
 fn main() -> ExitCode {
     let settings = settings::Settings::parse();
-    gputrace_service::run(&settings.logging, |stopping| operator::run(&settings, stopping))
+    gputrace_service::run(&settings.logging, |stopping| app::run(&settings, stopping))
 }

@@ -2,52 +2,97 @@
 
 use std::time::Duration;
 
-use gputrace_api::{Phase, Reason};
+use gputrace_api::Phase;
+use gputrace_protocol::Reason;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-#[derive(Clone)]
+type Labels<const N: usize> = [(&'static str, &'static str); N];
+
 pub struct Metrics {
     pub leader: Gauge,
+    pub requests: RequestMetrics,
+    pub agent_calls: CallMetrics,
+}
+
+#[derive(Clone)]
+pub struct RequestMetrics {
     pub status_writes: Counter,
     pub reconcile_errors: Counter,
-    requests: Family<[(&'static str, &'static str); 2], Counter>,
-    request_seconds: Histogram,
+    finished: Family<Labels<2>, Counter>,
+    seconds: Histogram,
+}
+
+#[derive(Clone)]
+pub struct CallMetrics {
+    calls: Family<Labels<2>, Counter>,
+    seconds: Family<Labels<1>, Histogram>,
+}
+
+/// How a call to an agent ended.
+#[derive(Clone, Copy, Debug, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum CallOutcome {
+    Ok,
+    /// The agent refused it, or the connection broke.
+    Failed,
+    Timeout,
+    /// There was no connection to send it on.
+    Unreachable,
 }
 
 impl Metrics {
     pub fn new() -> (Self, Registry) {
-        let metrics = Self {
-            leader: Gauge::default(),
+        let leader = Gauge::default();
+        let requests = RequestMetrics {
             status_writes: Counter::default(),
             reconcile_errors: Counter::default(),
-            requests: Family::default(),
-            request_seconds: Histogram::new(exponential_buckets(1.0, 2.0, 10)),
+            finished: Family::default(),
+            seconds: Histogram::new(exponential_buckets(1.0, 2.0, 10)),
+        };
+        let agent_calls = CallMetrics {
+            calls: Family::default(),
+            seconds: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 8))),
         };
         let mut registry = Registry::with_prefix("gputrace_operator");
-        registry.register("leader", "1 on the replica that handles requests", metrics.leader.clone());
-        registry.register("status_writes", "Writes of a request's status", metrics.status_writes.clone());
+        registry.register("leader", "1 on the replica that handles requests", leader.clone());
+        registry.register("status_writes", "Writes of a request's status", requests.status_writes.clone());
         registry.register(
             "reconcile_errors",
             "Failed calls to the API server",
-            metrics.reconcile_errors.clone(),
+            requests.reconcile_errors.clone(),
         );
-        registry.register("requests", "Finished requests, by phase and reason", metrics.requests.clone());
+        registry.register("requests", "Finished requests, by phase and reason", requests.finished.clone());
         registry.register(
             "request_seconds",
             "From a request's creation to its end",
-            metrics.request_seconds.clone(),
+            requests.seconds.clone(),
         );
-        (metrics, registry)
+        registry.register("agent_calls", "Calls to agents, by call and outcome", agent_calls.calls.clone());
+        registry.register(
+            "agent_call_seconds",
+            "The time that calls to agents took",
+            agent_calls.seconds.clone(),
+        );
+        (Self { leader, requests, agent_calls }, registry)
     }
+}
 
+impl RequestMetrics {
     pub fn count_finished(&self, phase: Phase, reason: Option<Reason>, took: Duration) {
-        self.requests
+        self.finished
             .get_or_create(&[("phase", phase.into()), ("reason", reason.map_or("", Into::into))])
             .inc();
-        self.request_seconds.observe(took.as_secs_f64());
+        self.seconds.observe(took.as_secs_f64());
+    }
+}
+
+impl CallMetrics {
+    pub fn count(&self, call: &'static str, outcome: CallOutcome, took: Duration) {
+        self.calls.get_or_create(&[("call", call), ("outcome", outcome.into())]).inc();
+        self.seconds.get_or_create(&[("call", call)]).observe(took.as_secs_f64());
     }
 }

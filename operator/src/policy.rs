@@ -2,9 +2,17 @@
 
 use std::time::Duration;
 
-use gputrace_api::limits::{MAX_ITERATIONS, MAX_PROCESSES};
-use gputrace_api::{Failure, GpuTraceRequestSpec, Length, Reason};
+use gputrace_api::{GpuTraceRequestSpec, Length};
+use gputrace_protocol::limits::{MAX_ITERATIONS, MAX_PROCESSES};
+use gputrace_protocol::{Failure, Reason};
 use kube::core::Duration as GoDuration;
+
+/// What becomes of a request's traces when the request is deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnDelete {
+    KeepTraces,
+    EraseTraces,
+}
 
 #[derive(clap::Args, Clone, Debug)]
 pub struct Policy {
@@ -34,6 +42,7 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// Refuses a request for its namespace or its length.
     pub fn check(&self, namespace: &str, spec: &GpuTraceRequestSpec) -> Result<(), Failure> {
         if self.paused {
             return Err(paused());
@@ -53,6 +62,7 @@ impl Policy {
         }
     }
 
+    /// Refuses a request for the number of its processes.
     pub fn check_count(&self, processes: usize) -> Result<(), Failure> {
         if processes > MAX_PROCESSES {
             Err(Reason::TooManyProcesses.because(format!(
@@ -70,6 +80,7 @@ impl Policy {
     }
 }
 
+/// The failure of every request while tracing is paused.
 pub fn paused() -> Failure {
     Reason::Paused.because("An administrator has paused all tracing")
 }

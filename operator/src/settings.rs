@@ -1,6 +1,6 @@
 //! The command line.
 
-use crate::policy::Policy;
+use crate::policy::{OnDelete, Policy};
 
 /// Sends each `GpuTraceRequest` to the agents on its target's nodes, and writes its status.
 #[derive(clap::Parser, Debug)]
@@ -49,6 +49,12 @@ pub struct Settings {
 
     #[command(flatten)]
     pub logging: gputrace_service::Logging,
+}
+
+impl Settings {
+    pub fn on_delete(&self) -> OnDelete {
+        if self.delete_with_request { OnDelete::EraseTraces } else { OnDelete::KeepTraces }
+    }
 }
 
 #[cfg(test)]

@@ -55,8 +55,8 @@ macro_rules! calls {
 }
 
 calls! {
-    /// Finds the processes that a request reaches.
-    TakeSurvey = "survey", SurveyRequest => Survey, needs |_| None;
+    /// Finds the processes that a request can trace.
+    TakeSurvey = "survey", SurveyRequest => Survey, needs |_| Some(Capability::Trace);
     /// Starts a capture, and gives the node's entry.
     PlaceOrder = "order", Order => NodeEntry, needs |order| Some(order.kind.capability());
     /// Takes a request back, and gives the node's entry if it has one.

@@ -15,7 +15,7 @@ pub use lifecycle::{Logging, run};
 pub use probes::{Probes, Readiness, serve_probes};
 pub use published::{cache, keep_published, watch};
 pub use retry::{backoff, retry};
-pub use tasks::Tasks;
+pub use tasks::{Tasks, spawn_or_exit};
 
 /// The release of this program.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

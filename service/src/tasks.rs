@@ -4,7 +4,7 @@ use std::panic::AssertUnwindSafe;
 
 use anyhow::anyhow;
 use futures::FutureExt;
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 
 /// Tasks that should run for as long as this set lives. Dropping it stops them.
 #[derive(Default)]
@@ -28,14 +28,15 @@ impl Tasks {
     }
 }
 
-/// Starts a task that no caller holds, and ends the process if it panics.
-pub(crate) fn spawn_or_exit(name: &'static str, task: impl Future<Output = ()> + Send + 'static) {
-    tokio::spawn(async move {
+/// Starts a task that may end or be stopped, and ends the process if it panics.
+pub fn spawn_or_exit(name: &'static str, task: impl Future<Output = ()> + Send + 'static) -> AbortHandle {
+    let task = tokio::spawn(async move {
         if AssertUnwindSafe(task).catch_unwind().await.is_err() {
             eprintln!("error: {name} panicked");
             std::process::exit(1);
         }
     });
+    task.abort_handle()
 }
 
 #[cfg(test)]

@@ -39,6 +39,8 @@ rules:
   - {apiGroups: [gputrace.dev], resources: [trainingruns/status], verbs: [patch]}
   - {apiGroups: [gputrace.dev], resources: [gputracetickets], verbs: [list, watch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  # A namespace's uid tells it from an earlier one of the same name.
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
   # The owners between a workload and its pods, and whether a workload is suspended.
   - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [get, list]}

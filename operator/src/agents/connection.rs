@@ -8,24 +8,24 @@ use anyhow::{Context, anyhow, bail};
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt};
 use gputrace_api::AgentInfo;
-use gputrace_api::agent::{Event, Fetch, MAX_BODY};
+use gputrace_protocol::Event;
+use gputrace_protocol::calls::{self, Call, MAX_BODY};
+use gputrace_protocol::storage::Fetch;
 use gputrace_service::Download;
 use gputrace_service::tls::Identity;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
 /// A node that is cut off shows after twice this.
-const PING: Duration = Duration::from_secs(5);
+const PING_INTERVAL: Duration = Duration::from_secs(5);
 /// How much of a file an agent may send ahead of its reader.
-const WINDOW: u32 = 512 << 10;
+const STREAM_WINDOW: u32 = 512 << 10;
 
 #[derive(Clone)]
 pub struct Connection {
@@ -40,8 +40,8 @@ impl Connection {
         Self::dial(address, TlsConnector::from(Arc::new(identity.client(agent.fingerprint.clone())?))).await
     }
 
-    /// Another connection to the same agent.
-    pub async fn twin(&self) -> anyhow::Result<Self> {
+    /// Opens another connection to the same agent.
+    pub async fn another(&self) -> anyhow::Result<Self> {
         Self::dial(self.address, self.tls.clone()).await
     }
 
@@ -50,15 +50,16 @@ impl Connection {
         stream.set_nodelay(true)?;
         let stream = tls.connect(address.ip().into(), stream).await?;
         let mut http = http2::Builder::new(TokioExecutor::new());
-        http.timer(TokioTimer::new()).keep_alive_interval(PING).keep_alive_timeout(PING);
+        http.timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_INTERVAL);
         let (sender, connection) =
-            http.initial_stream_window_size(WINDOW).handshake(TokioIo::new(stream)).await?;
+            http.initial_stream_window_size(STREAM_WINDOW).handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
         Ok(Self { sender, address, tls })
     }
 
+    /// Opens a stored file. `None` means that the agent does not have it.
     pub async fn file(&mut self, fetch: &Fetch) -> anyhow::Result<Option<Download>> {
-        let answer = self.ask(http::Method::POST, "file", serde_json::to_vec(fetch)?).await?;
+        let answer = self.request(http::Method::POST, calls::FILE, serde_json::to_vec(fetch)?).await?;
         if answer.status() == http::StatusCode::NOT_FOUND {
             return Ok(None);
         }
@@ -67,17 +68,13 @@ impl Connection {
         Ok(Some(Download { length, bytes: body.into_data_stream().map_err(std::io::Error::other).boxed() }))
     }
 
-    pub async fn call<T: DeserializeOwned>(
-        &mut self,
-        name: &str,
-        body: &impl Serialize,
-    ) -> anyhow::Result<T> {
-        let body = self.send(http::Method::POST, name, serde_json::to_vec(body)?).await?;
-        Ok(serde_json::from_slice(&whole(body).await?)?)
+    pub async fn call<C: Call>(&mut self, body: &C::Body) -> anyhow::Result<C::Answer> {
+        let body = self.send(http::Method::POST, C::NAME, serde_json::to_vec(body)?).await?;
+        Ok(serde_json::from_slice(&read_whole(body).await?)?)
     }
 
     pub async fn events(&mut self) -> anyhow::Result<impl Stream<Item = anyhow::Result<Event>> + use<>> {
-        let bytes = self.send(http::Method::GET, "events", Vec::new()).await?.into_data_stream();
+        let bytes = self.send(http::Method::GET, calls::EVENTS, Vec::new()).await?.into_data_stream();
         let lines = FramedRead::new(
             StreamReader::new(bytes.map_err(std::io::Error::other)),
             LinesCodec::new_with_max_length(MAX_BODY),
@@ -85,11 +82,12 @@ impl Connection {
         Ok(lines.map(|line| Ok(serde_json::from_str(&line?)?)))
     }
 
+    /// Sends a request, and gives the body of a successful answer.
     async fn send(&mut self, method: http::Method, name: &str, body: Vec<u8>) -> anyhow::Result<Incoming> {
-        successful(self.ask(method, name, body).await?).await
+        successful(self.request(method, name, body).await?).await
     }
 
-    async fn ask(
+    async fn request(
         &mut self,
         method: http::Method,
         name: &str,
@@ -97,7 +95,7 @@ impl Connection {
     ) -> anyhow::Result<http::Response<Incoming>> {
         let request = http::Request::builder()
             .method(method)
-            .uri(format!("https://agent/v1/{name}"))
+            .uri(format!("https://agent/{}/{name}", calls::VERSION))
             .header(http::header::CONTENT_TYPE, "application/json")
             .header(http::header::CONTENT_LENGTH, body.len())
             .body(Full::from(body))?;
@@ -108,11 +106,11 @@ impl Connection {
 async fn successful(answer: http::Response<Incoming>) -> anyhow::Result<Incoming> {
     let (head, body) = answer.into_parts();
     if !head.status.is_success() {
-        bail!("it answered {}: {}", head.status, String::from_utf8_lossy(&whole(body).await?));
+        bail!("it answered {}: {}", head.status, String::from_utf8_lossy(&read_whole(body).await?));
     }
     Ok(body)
 }
 
-async fn whole(body: Incoming) -> anyhow::Result<Bytes> {
+async fn read_whole(body: Incoming) -> anyhow::Result<Bytes> {
     Ok(Limited::new(body, MAX_BODY).collect().await.map_err(|error| anyhow!(error))?.to_bytes())
 }

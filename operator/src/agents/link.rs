@@ -1,42 +1,50 @@
-//! One node's agent: a connection that is kept up, and the requests that its events wake.
+//! The connection to one node's agent, which is kept up, and the calls that go over it.
 
-use std::collections::HashMap;
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
+use backon::BackoffBuilder;
 use futures::StreamExt;
-use gputrace_api::agent::{
-    Assignment, Event, Fetch, Inquiry, Order, Question, RequestRef, Roster, Survey, Withdrawal,
-};
-use gputrace_api::gateway::{Inspection, Live};
-use gputrace_api::storage::Kept;
-use gputrace_api::{Failure, GpuNode, NodeEntry, Reason, TraceEntry};
-use gputrace_service::Download;
+use gputrace_protocol::calls::{self, Call};
+use gputrace_protocol::storage::Fetch;
 use gputrace_service::tls::Identity;
-use kube::runtime::reflector::{ObjectRef, Store};
+use gputrace_service::{Download, backoff};
+use jiff::Timestamp;
 use parking_lot::Mutex;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
-use super::Links;
 use super::connection::Connection;
-use crate::controller::Wake;
+use super::gpu_nodes::GpuNodes;
+use super::inbox::Inbox;
+use super::outage::Outage;
+use crate::metrics::{CallMetrics, CallOutcome};
 
-const CONNECT: Duration = Duration::from_secs(5);
-const CALL: Duration = Duration::from_secs(10);
-const RECONNECT: Duration = Duration::from_secs(1);
-/// A link that no request has needed for this long is closed.
-const IDLE: Duration = Duration::from_mins(2);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const FIRST_RECONNECT_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_RECONNECT_PAUSE: Duration = Duration::from_millis(750);
+/// Half of what an agent takes at once, which leaves room for a standby's calls.
+const MAX_CALLS_IN_FLIGHT: usize = 32;
+pub const TOO_SLOW: &str = "it did not answer in time";
 
-pub struct Link {
-    node: String,
-    state: watch::Sender<State>,
-    node_changed: Notify,
-    known: Mutex<Known>,
-    wake: Wake,
+/// An agent's answer, with the operator's times of the call.
+#[derive(Clone, Debug)]
+pub struct Reply<T> {
+    pub sent: Timestamp,
+    pub received: Timestamp,
+    pub answer: T,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileSize {
+    /// A sidecar, which shares the link's connection.
+    Small,
+    /// A trace or a log. It gets a connection of its own, or a slow reader would hold up the orders.
+    Large,
 }
 
 #[derive(Clone)]
@@ -46,115 +54,102 @@ enum State {
     Down(Outage),
 }
 
-#[derive(Clone, Debug)]
-pub struct Outage {
-    pub since: Instant,
-    pub failure: Failure,
-}
-
-struct Known {
-    /// By uid, with whether each is eager.
-    interested: HashMap<String, (RequestRef, bool)>,
-    entries: HashMap<String, NodeEntry>,
-    /// Absent while there is no connection.
-    roster: Option<Arc<Roster>>,
-    last_needed: Instant,
+pub struct Link {
+    node: String,
+    pub inbox: Mutex<Inbox>,
+    state: watch::Sender<State>,
+    gpu_node_changed: Notify,
+    calls_in_flight: Semaphore,
     /// Since when calls fail although the connection is up.
-    failing: Option<Instant>,
+    failing_since: Mutex<Option<Timestamp>>,
+    disruptions: AtomicU64,
+    metrics: CallMetrics,
 }
 
 impl Link {
-    pub(super) fn new(node: &str, wake: Wake) -> Self {
-        let known = Known {
-            interested: HashMap::new(),
-            entries: HashMap::new(),
-            roster: None,
-            last_needed: Instant::now(),
-            failing: None,
-        };
+    pub fn new(node: &str, metrics: CallMetrics) -> Self {
         Self {
             node: node.to_owned(),
+            inbox: Mutex::default(),
             state: watch::Sender::new(State::Connecting),
-            node_changed: Notify::new(),
-            known: Mutex::new(known),
-            wake,
+            gpu_node_changed: Notify::new(),
+            calls_in_flight: Semaphore::new(MAX_CALLS_IN_FLIGHT),
+            failing_since: Mutex::default(),
+            disruptions: AtomicU64::new(0),
+            metrics,
         }
     }
 
-    pub async fn survey(&self, question: &Question) -> Result<Survey, Outage> {
-        self.call("survey", question).await
+    pub async fn call<C: Call>(&self, body: &C::Body) -> Result<Reply<C::Answer>, Outage> {
+        let send = |mut connection: Connection| async move {
+            let sent = Timestamp::now();
+            let answer = connection.call::<C>(body).await?;
+            Ok(Reply { sent, received: Timestamp::now(), answer })
+        };
+        self.measured(C::NAME, send).await
     }
 
-    pub async fn inspect(&self, inquiry: &Inquiry) -> Result<Inspection, Outage> {
-        self.call("inspect", inquiry).await
+    /// Opens a stored file. `None` means that the agent does not have it.
+    pub async fn file(&self, fetch: &Fetch, size: FileSize) -> Result<Option<Download>, Outage> {
+        let open = |shared: Connection| async move {
+            let mut connection = if size == FileSize::Small { shared } else { shared.another().await? };
+            connection.file(fetch).await
+        };
+        self.measured(calls::FILE, open).await
     }
 
-    pub async fn live(&self, namespace: &RequestRef) -> Result<Live, Outage> {
-        self.call("live", namespace).await
-    }
-
-    pub async fn assign(&self, assignments: &[Assignment]) -> Result<(), Outage> {
-        self.call("assign", &assignments).await
-    }
-
-    pub fn roster(&self) -> Option<Arc<Roster>> {
-        self.known.lock().roster.clone()
-    }
-
-    pub async fn kept(&self, request: &RequestRef) -> Result<Vec<Kept>, Outage> {
-        self.call("kept", request).await
-    }
-
-    /// A large file gets a connection of its own, or a slow reader would hold up the orders.
-    pub async fn file(&self, fetch: &Fetch, is_small: bool) -> anyhow::Result<Option<Download>> {
-        let shared = self.connection().await.map_err(|outage| anyhow::Error::msg(outage.failure.message))?;
-        let open = async { if is_small { shared } else { shared.twin().await? }.file(fetch).await };
-        timeout(CALL, open).await.context("it did not answer in time").flatten()
-    }
-
-    pub async fn order(&self, order: &Order) -> Result<NodeEntry, Outage> {
-        let entry = self.call::<NodeEntry>("order", order).await?;
-        Ok(self.own(entry))
-    }
-
-    pub(super) async fn withdraw(&self, withdrawal: &Withdrawal) -> Result<Option<NodeEntry>, Outage> {
-        Ok(self.call::<Option<NodeEntry>>("withdraw", withdrawal).await?.map(|entry| self.own(entry)))
-    }
-
-    /// An agent speaks for its own node only.
-    fn own(&self, entry: NodeEntry) -> NodeEntry {
-        NodeEntry { name: self.node.clone(), ..entry }
-    }
-
-    /// Waits for the first try to connect, so that it does not count as part of a call.
-    pub async fn settle(&self) {
-        // The sender lives as long as we do.
-        let _ = self.state.subscribe().wait_for(|state| !matches!(state, State::Connecting)).await;
-    }
-
-    async fn connection(&self) -> Result<Connection, Outage> {
-        self.settle().await;
-        match self.state.borrow().clone() {
-            State::Up(connection) => Ok(connection),
-            State::Down(outage) => Err(outage),
-            State::Connecting => Err(unreachable(Instant::now(), "it is still connecting")),
-        }
-    }
-
-    async fn call<T: DeserializeOwned>(&self, name: &str, body: &impl Serialize) -> Result<T, Outage> {
-        let mut connection = self.connection().await?;
-        let result =
-            timeout(CALL, connection.call(name, body)).await.context("it did not answer in time").flatten();
-        let failing = &mut self.known.lock().failing;
-        match result {
-            Ok(answer) => {
-                *failing = None;
-                Ok(answer)
+    /// Sends one call within the link's limits, and counts and times it.
+    async fn measured<T, F>(
+        &self,
+        name: &'static str,
+        send: impl FnOnce(Connection) -> F,
+    ) -> Result<T, Outage>
+    where
+        F: Future<Output = anyhow::Result<T>>,
+    {
+        let connection = self.connection().await;
+        let began = Instant::now();
+        let (outcome, result) = match connection {
+            Err(outage) => (CallOutcome::Unreachable, Err(outage)),
+            Ok(connection) => {
+                let limited = async {
+                    let _permit = self.calls_in_flight.acquire().await?;
+                    send(connection).await
+                };
+                match timeout(CALL_TIMEOUT, limited).await {
+                    Ok(Ok(answer)) => {
+                        *self.failing_since.lock() = None;
+                        (CallOutcome::Ok, Ok(answer))
+                    }
+                    Ok(Err(error)) => (CallOutcome::Failed, Err(self.note_failure(&format!("{error:#}")))),
+                    Err(_) => (CallOutcome::Timeout, Err(self.note_failure(TOO_SLOW))),
+                }
             }
-            Err(error) => Err(unreachable(*failing.get_or_insert_with(Instant::now), &format!("{error:#}"))),
+        };
+        self.metrics.count(name, outcome, began.elapsed());
+        result
+    }
+
+    /// Notes that a call failed on an open connection, and gives the outage that it is part of.
+    pub fn note_failure(&self, why: &str) -> Outage {
+        self.disruptions.fetch_add(1, Ordering::Relaxed);
+        Outage::unreachable(*self.failing_since.lock().get_or_insert_with(Timestamp::now), why)
+    }
+
+    /// Gives the connection, once the first try to open it is over.
+    async fn connection(&self) -> Result<Connection, Outage> {
+        let mut states = self.state.subscribe();
+        let tried = states.wait_for(|state| !matches!(state, State::Connecting)).await;
+        match tried.as_deref() {
+            Ok(State::Up(connection)) => Ok(connection.clone()),
+            Ok(State::Down(outage)) => Err(outage.clone()),
+            Ok(State::Connecting) | Err(_) => {
+                Err(Outage::unreachable(Timestamp::now(), "it is still connecting"))
+            }
         }
     }
 
+    /// Why there is no connection, if a try to open one has failed.
     pub fn outage(&self) -> Option<Outage> {
         match &*self.state.borrow() {
             State::Down(outage) => Some(outage.clone()),
@@ -162,128 +157,60 @@ impl Link {
         }
     }
 
-    pub(super) fn node_changed(&self) {
-        self.node_changed.notify_one();
+    /// Counts the new connections and the failed calls, or gives `None` while there is no connection.
+    /// While the count stays the same, the agent has missed nothing that was sent to it.
+    pub fn disruptions(&self) -> Option<u64> {
+        matches!(*self.state.borrow(), State::Up(_)).then(|| self.disruptions.load(Ordering::Relaxed))
     }
 
-    pub(super) fn note_use(&self) {
-        self.known.lock().last_needed = Instant::now();
+    pub fn note_gpu_node_changed(&self) {
+        self.gpu_node_changed.notify_one();
     }
 
-    pub(super) fn take_interest(&self, request: &RequestRef, eager: bool) {
-        self.known.lock().interested.insert(request.uid.clone(), (request.clone(), eager));
-    }
-
-    pub(super) fn lose_interest(&self, uid: &str) {
-        let mut known = self.known.lock();
-        if known.interested.remove(uid).is_some() {
-            known.last_needed = Instant::now();
+    /// Keeps the connection up, for as long as this future is polled.
+    pub async fn keep_connected(self: Arc<Self>, nodes: GpuNodes, identity: Arc<Identity>) {
+        let new_pauses = || backoff(FIRST_RECONNECT_PAUSE, LONGEST_RECONNECT_PAUSE).build();
+        let mut pauses = new_pauses();
+        loop {
+            let Err(error) = self.listen(&nodes, &identity).await;
+            let why = format!("{error:#}");
+            tracing::debug!(node = self.node, error = why, "no connection to the agent");
+            self.inbox.lock().disconnected();
+            let since = self.outage().map(|outage| outage.since);
+            if since.is_none() {
+                pauses = new_pauses();
+            }
+            self.state
+                .send_replace(State::Down(Outage::unreachable(since.unwrap_or_else(Timestamp::now), why)));
+            tokio::select! {
+                () = sleep(pauses.next().unwrap_or(LONGEST_RECONNECT_PAUSE)) => {}
+                () = self.gpu_node_changed.notified() => {}
+            }
         }
     }
 
-    pub(super) fn interests(&self, uid: &str) -> bool {
-        self.known.lock().interested.contains_key(uid)
-    }
-
-    pub(super) fn entry(&self, uid: &str) -> Option<NodeEntry> {
-        let known = self.known.lock();
-        known.entries.get(uid).filter(|_| known.interested.contains_key(uid)).cloned()
-    }
-
-    pub(super) fn is_settled(&self, uid: &str) -> bool {
-        self.known.lock().entries.get(uid).is_none_or(|entry| entry.traces.iter().all(TraceEntry::is_at_rest))
-    }
-
-    /// Keeps the connection up until no request needs it.
-    pub(super) async fn maintain(
-        self: Arc<Self>,
-        nodes: Store<GpuNode>,
-        identity: Arc<Identity>,
-        links: Links,
-    ) {
-        let connect = async {
-            loop {
-                let Err(error) = self.listen(&nodes, &identity).await;
-                self.known.lock().roster = None;
-                let since = self.outage().map_or_else(Instant::now, |outage| outage.since);
-                tracing::debug!(node = self.node, error = format!("{error:#}"), "no connection to the agent");
-                self.state.send_replace(State::Down(unreachable(since, &format!("{error:#}"))));
-                tokio::select! {
-                    () = sleep(RECONNECT) => {}
-                    () = self.node_changed.notified() => {}
-                }
-            }
-        };
-        let expire = async {
-            loop {
-                sleep(IDLE).await;
-                // Under the table's lock, so that no request takes an interest meanwhile.
-                let (mut links, known) = (links.lock(), self.known.lock());
-                if known.interested.is_empty() && known.last_needed.elapsed() >= IDLE {
-                    links.remove(&self.node);
-                    return;
-                }
-            }
-        };
-        tokio::select! {
-            () = connect => {}
-            () = expire => {}
-        }
-    }
-
-    async fn listen(
-        &self,
-        nodes: &Store<GpuNode>,
-        identity: &Identity,
-    ) -> anyhow::Result<std::convert::Infallible> {
-        let published = || nodes.get(&ObjectRef::new(&self.node))?.agent().cloned();
-        let agent = published().context("its GpuNode is gone")?;
+    /// Connects, and reads the agent's events until the connection breaks or the agent is replaced.
+    async fn listen(&self, nodes: &GpuNodes, identity: &Identity) -> anyhow::Result<Infallible> {
+        let agent = nodes.agent(&self.node).context("its GpuNode is gone")?;
         let open = async {
             let mut connection = Connection::open(&agent, identity).await?;
             anyhow::Ok((connection.events().await?, connection))
         };
-        let (events, connection) = timeout(CONNECT, open).await.context("it did not answer in time")??;
+        let (events, connection) = timeout(CONNECT_TIMEOUT, open).await.context(TOO_SLOW)??;
+        self.disruptions.fetch_add(1, Ordering::Relaxed);
         self.state.send_replace(State::Up(connection));
-        self.hear(Event::Processes);
+        self.inbox.lock().connected();
         let mut events = std::pin::pin!(events);
         loop {
             tokio::select! {
-                event = events.next() => self.hear(event.context("it closed the connection")??),
-                () = self.node_changed.notified() => if published().as_ref() != Some(&agent) {
+                event = events.next() => {
+                    let event = event.context("it closed the connection")??;
+                    self.inbox.lock().hear(event);
+                }
+                () = self.gpu_node_changed.notified() => if nodes.agent(&self.node).as_ref() != Some(&agent) {
                     bail!("it was replaced");
                 },
             }
         }
-    }
-
-    fn hear(&self, event: Event) {
-        let wake = |request: &RequestRef| {
-            // It fails only while the controller stops.
-            let _ = self.wake.unbounded_send(ObjectRef::new(&request.name).within(&request.namespace));
-        };
-        let mut known = self.known.lock();
-        match event {
-            Event::Entry { request, entry } => {
-                if entry.traces.iter().all(TraceEntry::is_settled)
-                    && known.interested.contains_key(&request.uid)
-                {
-                    wake(&request);
-                }
-                known.entries.insert(request.uid, self.own(entry));
-            }
-            Event::Forgotten { uid } => drop(known.entries.remove(&uid)),
-            Event::Processes => {
-                known.interested.values().filter(|(_, eager)| *eager).for_each(|(request, _)| wake(request));
-            }
-            Event::Roster(roster) => known.roster = Some(Arc::new(roster)),
-            Event::Unknown => {}
-        }
-    }
-}
-
-fn unreachable(since: Instant, why: &str) -> Outage {
-    Outage {
-        since,
-        failure: Reason::AgentUnreachable.because(format!("The operator cannot reach the agent: {why}")),
     }
 }

@@ -16,7 +16,8 @@ use warp::Reply;
 use warp::reply::{self, Response};
 
 use super::Refusal;
-use crate::storage::Files;
+use crate::agents::FileSize;
+use crate::results::Files;
 
 /// Each holds under a megabyte.
 const MAX_DOWNLOADS: usize = 48;
@@ -61,10 +62,12 @@ impl Downloads {
         ticket: &str,
     ) -> Result<Response, Refusal> {
         let (place, offset) = (self.admit(&fetch.key.namespace)?, fetch.offset);
-        let Download { length, mut bytes } = files.open(node, &fetch, false).await?.ok_or_else(|| {
-            let message = "The file has expired, or went with its node: see the request's status.storage.";
-            Refusal(StatusCode::GONE, message.into())
-        })?;
+        let Download { length, mut bytes } =
+            files.open(node, &fetch, FileSize::Large).await?.ok_or_else(|| {
+                let message =
+                    "The file has expired, or went with its node: see the request's status.storage.";
+                Refusal(StatusCode::GONE, message.into())
+            })?;
         if offset > 0 && length == 0 {
             return Err(Refusal(
                 StatusCode::RANGE_NOT_SATISFIABLE,

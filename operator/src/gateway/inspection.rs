@@ -1,11 +1,12 @@
 //! Asks the agents what a target's processes are doing.
 
-use futures::future::join_all;
 use gputrace_api::agent::{Inquiry, RequestRef};
 use gputrace_api::gateway::{AgentCheck, Inspection, ProcessInfo};
 use gputrace_api::{Missing, Reason, Target};
+use gputrace_protocol::calls::ListProcesses;
 
 use super::Gateway;
+use crate::agents::Agents;
 use crate::target::{self, natural_order};
 
 pub async fn inspect(
@@ -25,17 +26,14 @@ pub async fn inspect(
 
     let (agents, request) =
         (&gateway.files.agents, RequestRef { namespace: namespace.into(), ..RequestRef::default() });
-    let answers = resolved.nodes.iter().map(|(node, pods)| {
-        let inquiry =
-            Inquiry { question: target::question(request.clone(), &target, pods.as_deref()), rehearse };
-        async move {
-            if !agents.has_agent(node) {
-                return Err(Reason::NoAgent.because("The node has no gputrace agent"));
-            }
-            agents.connect(node).inspect(&inquiry).await.map_err(|outage| outage.failure)
-        }
+    let bodies = resolved.nodes.iter().map(|(node, pods)| {
+        (
+            node.clone(),
+            Inquiry { question: target::survey_request(request.clone(), &target, pods.as_deref()), rehearse },
+        )
     });
-    for (node, answer) in resolved.nodes.keys().zip(join_all(answers).await) {
+    for (node, reply) in agents.call_each::<ListProcesses>(bodies.collect(), Agents::FAN_OUT_TIMEOUT).await {
+        let answer = reply.map(|reply| reply.answer).map_err(|outage| outage.failure);
         let Inspection { processes, problems, warnings, agents } = answer.unwrap_or_else(|failure| {
             Inspection { problems: vec![Missing::new("", "", failure)], ..Inspection::default() }
         });

@@ -3,10 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use futures::future::join_all;
-use gputrace_api::agent::RequestRef;
 use gputrace_api::gateway::{Live, LiveGpu};
-use gputrace_api::{Missing, Reason, Target};
+use gputrace_api::{Missing, Target};
+use gputrace_protocol::NamespaceName;
+use gputrace_protocol::calls::ReadLive;
 use kube::ResourceExt;
 
 use super::Gateway;
@@ -23,24 +23,17 @@ pub async fn live(
 ) -> anyhow::Result<Live> {
     let agents = &gateway.files.agents;
     let resolved = gateway.resolver.resolve_all(namespace, &target).await?;
-    let nodes: Vec<_> = if all_nodes { agents.names() } else { resolved.nodes.keys().cloned().collect() };
-    let request = &RequestRef { namespace: namespace.into(), ..RequestRef::default() };
-    let ask = |node: String| async move {
-        if !agents.has_agent(&node) {
-            return Err(Reason::NoAgent.because("The node has no gputrace agent"));
-        }
-        let answer = tokio::time::timeout(PATIENCE, agents.connect(&node).live(request)).await;
-        answer
-            .map_err(|_| Reason::AgentUnreachable.because("The agent did not answer in time"))?
-            .map_err(|outage| outage.failure)
-    };
-    let answers = join_all(nodes.iter().cloned().map(ask)).await;
+    let nodes: Vec<_> =
+        if all_nodes { agents.nodes().names() } else { resolved.nodes.keys().cloned().collect() };
+    let bodies = nodes.into_iter().map(|node| (node, NamespaceName(namespace.into()))).collect();
+    let replies = agents.call_each::<ReadLive>(bodies, PATIENCE).await;
 
     let mut all = Live::default();
     if target.subject().is_some() {
         all.gaps.extend(resolved.obstacles.into_iter().map(|obstacle| obstacle.missing));
     }
-    for (node, answer) in nodes.iter().zip(answers) {
+    for (node, reply) in replies {
+        let (node, answer) = (&node, reply.map(|reply| reply.answer).map_err(|outage| outage.failure));
         let Live { mut workers, gpus, .. } = answer.unwrap_or_else(|failure| {
             all.gaps.push(Missing::new("", node, failure));
             Live::default()

@@ -26,7 +26,7 @@ use warp::{Filter, Reply};
 use self::downloads::Downloads;
 pub use self::tickets::Tickets;
 use crate::policy::Policy;
-use crate::storage::Files;
+use crate::results::Files;
 use crate::target::Resolver;
 
 /// Calls that may each ask every agent.

@@ -97,6 +97,11 @@ fn kinds_of(group: APIGroupDiscovery) -> Vec<Kind> {
     kinds
 }
 
+/// The API group of an `apiVersion`, which is empty for the core group.
+pub fn group(api_version: &str) -> &str {
+    api_version.rsplit_once('/').map_or("", |(group, _)| group)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -6,14 +6,17 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use gputrace_api::{Failure, Reason, Workload};
+use gputrace_api::Workload;
+use gputrace_protocol::{Failure, Reason};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::Value;
 
-use super::kinds::Kind;
-use super::{Pod, near};
+use super::kinds::{Kind, group};
+use super::near_names::suggest;
+use super::obstacle::Wait;
+use super::pods::Pod;
 
 const MAX_DEPTH: usize = 8;
 
@@ -26,7 +29,7 @@ pub enum Found {
     /// The workload is there, and has no pod that could run.
     NoPods {
         failure: Failure,
-        passing: bool,
+        wait: Wait,
     },
     Nothing(Failure),
 }
@@ -78,7 +81,7 @@ pub async fn find(
 }
 
 fn kind_of(kinds: &[Kind], owner: &OwnerReference) -> Kind {
-    let group = super::group(&owner.api_version);
+    let group = group(&owner.api_version);
     kinds
         .iter()
         .find(|kind| kind.is(group, &owner.kind))
@@ -160,7 +163,7 @@ impl Search<'_> {
         let ended = || Found::NoPods {
             failure: Reason::PodNotRunning
                 .with_remedy("The workload has ended", "Apply a new request while it runs."),
-            passing: false,
+            wait: Wait::Never,
         };
         let between = self.forbidden.clone();
         let called: Vec<_> = self.kinds.iter().filter(|kind| kind.is_called(typed)).collect();
@@ -178,14 +181,14 @@ impl Search<'_> {
                 let remedy = format!("See why with `kubectl describe`.{}", hint(&between));
                 Found::NoPods {
                     failure: Reason::PodNotRunning.with_remedy("The workload has no pods", &remedy),
-                    passing: true,
+                    wait: Wait::Briefly,
                 }
             });
         }
         if had_pods {
             return Ok(ended());
         }
-        let near = near(name, self.names.into_iter());
+        let near = suggest(name, self.names.into_iter());
         let unknown =
             if called.is_empty() { format!(", and the cluster has no kind {typed}") } else { String::new() };
         let cause = format!("The namespace {} has no {typed} {name}{unknown}{near}", self.namespace);

@@ -3,8 +3,7 @@
 use std::cmp::Ordering;
 use std::time::Duration;
 
-use gputrace_api::Reason;
-use gputrace_api::agent::since;
+use gputrace_protocol::{Reason, clip, since};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::core::ObjectMeta;
@@ -12,14 +11,15 @@ use kube::{Resource, ResourceExt};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{Obstacle, Patience};
+use super::obstacle::{Obstacle, Wait};
 
 /// A pod that has had no node for this long may have none for hours.
-const SCHEDULING: Duration = Duration::from_secs(30);
+const USUAL_SCHEDULING_TIME: Duration = Duration::from_secs(30);
 /// The kubelet retries these, but hardly ever with success.
-const STUCK: [&str; 4] = ["CrashLoopBackOff", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"];
+const STUCK_REASONS: [&str; 4] =
+    ["CrashLoopBackOff", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"];
 
-/// A whole pod takes ten times the memory.
+/// The few fields of a pod that the operator reads. A whole pod takes ten times the memory.
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = "k8s_openapi::api::core::v1::Pod")]
 pub struct Pod {
@@ -93,7 +93,7 @@ impl Pod {
         self.spec.node_name.as_deref()
     }
 
-    /// Kueue holds a queued pod back in this way.
+    /// Whether a scheduling gate holds the pod back, as Kueue's does while it is queued.
     pub fn is_gated(&self) -> bool {
         !self.spec.scheduling_gates.is_empty()
     }
@@ -105,7 +105,7 @@ impl Pod {
 
     pub fn image(&self, container: &str) -> Option<String> {
         let mut all = self.spec.containers.iter().chain(&self.spec.init_containers);
-        Some(gputrace_api::clip(all.find(|named| named.name == container)?.image.as_deref()?, 300))
+        Some(clip(all.find(|named| named.name == container)?.image.as_deref()?, 300))
     }
 
     /// The first known exit of a container from this time on.
@@ -125,28 +125,31 @@ impl Pod {
     /// Its node, if the container, or with `None` any container, runs there.
     pub fn node_or_obstacle(&self, container: Option<&str>, now: Timestamp) -> Result<String, Obstacle> {
         let node = self.spec.node_name.clone().unwrap_or_default();
-        let obstacle = |failure, passing| Obstacle::new(&self.name_any(), &node, failure, passing);
-        let not_running = |cause: &str, passing| Err(obstacle(Reason::PodNotRunning.because(cause), passing));
+        let obstacle = |failure, wait| Obstacle::new(&self.name_any(), &node, failure, wait);
+        let not_running = |cause: &str, wait| Err(obstacle(Reason::PodNotRunning.because(cause), wait));
 
         let names: Vec<_> =
             self.spec.containers.iter().chain(&self.spec.init_containers).map(|c| c.name.as_str()).collect();
         if let Some(wanted) = container.filter(|wanted| !names.contains(wanted)) {
             let cause = format!("The pod has no container {wanted}, only {}", names.join(", "));
-            return Err(obstacle(Reason::ContainerNotFound.because(cause), false));
+            return Err(obstacle(Reason::ContainerNotFound.because(cause), Wait::Never));
         }
         if self.metadata.deletion_timestamp.is_some() {
-            return not_running("The pod is being deleted", false);
+            return not_running("The pod is being deleted", Wait::Never);
         }
         if self.has_ended() {
-            return not_running(&format!("The pod has ended, in the phase {}", self.status.phase), false);
+            return not_running(
+                &format!("The pod has ended, in the phase {}", self.status.phase),
+                Wait::Never,
+            );
         }
         if node.is_empty() {
-            let is_new = self.creation_timestamp().is_none_or(|created| since(created.0, now) < SCHEDULING);
-            let unscheduled = obstacle(Reason::PodNotRunning.because("The pod has no node"), true);
-            return Err(Obstacle {
-                patience: if is_new { Patience::Some } else { Patience::IfAlone },
-                ..unscheduled
-            });
+            let is_new =
+                self.creation_timestamp().is_none_or(|created| since(created.0, now) < USUAL_SCHEDULING_TIME);
+            return not_running(
+                "The pod has no node",
+                if is_new { Wait::Briefly } else { Wait::IfNothingElse },
+            );
         }
 
         let Status { container_statuses: main, init_container_statuses: init, .. } = &self.status;
@@ -161,9 +164,9 @@ impl Pod {
             .into_iter()
             .chain(init)
             .filter_map(|status| status.state.waiting.as_ref()?.reason.as_deref());
-        match waits.find(|reason| STUCK.contains(reason)) {
-            Some(reason) => not_running(&format!("The pod is in {reason}"), false),
-            None => not_running("The pod's container has not started", true),
+        match waits.find(|reason| STUCK_REASONS.contains(reason)) {
+            Some(reason) => not_running(&format!("The pod is in {reason}"), Wait::Never),
+            None => not_running("The pod's container has not started", Wait::Briefly),
         }
     }
 }
@@ -201,16 +204,16 @@ mod tests {
         let examine = |patch, container, second| {
             let result = Pod::example("a", &patch)
                 .node_or_obstacle(container, Timestamp::from_second(second).unwrap());
-            result.map_err(|obstacle| (obstacle.missing.reason, obstacle.patience))
+            result.map_err(|obstacle| (obstacle.missing.reason, obstacle.wait))
         };
         let waiting = |reason| json!({"status": {"containerStatuses": [{"name": "main", "state": {"waiting": {"reason": reason}}}]}});
-        let not_running = |patience| Err((Reason::PodNotRunning, patience));
+        let not_running = |wait| Err((Reason::PodNotRunning, wait));
         assert_eq!(examine(json!({}), Some("main"), 0), Ok("node1".into()));
-        assert_eq!(examine(json!({}), Some("mian"), 0), Err((Reason::ContainerNotFound, Patience::None)));
-        assert_eq!(examine(waiting("ContainerCreating"), None, 0), not_running(Patience::Some));
-        assert_eq!(examine(waiting("CrashLoopBackOff"), None, 0), not_running(Patience::None));
-        assert_eq!(examine(json!({"status": {"phase": "Failed"}}), None, 0), not_running(Patience::None));
-        assert_eq!(examine(json!({"spec": {"nodeName": null}}), None, 1), not_running(Patience::Some));
-        assert_eq!(examine(json!({"spec": {"nodeName": null}}), None, 99), not_running(Patience::IfAlone));
+        assert_eq!(examine(json!({}), Some("mian"), 0), Err((Reason::ContainerNotFound, Wait::Never)));
+        assert_eq!(examine(waiting("ContainerCreating"), None, 0), not_running(Wait::Briefly));
+        assert_eq!(examine(waiting("CrashLoopBackOff"), None, 0), not_running(Wait::Never));
+        assert_eq!(examine(json!({"status": {"phase": "Failed"}}), None, 0), not_running(Wait::Never));
+        assert_eq!(examine(json!({"spec": {"nodeName": null}}), None, 1), not_running(Wait::Briefly));
+        assert_eq!(examine(json!({"spec": {"nodeName": null}}), None, 99), not_running(Wait::IfNothingElse));
     }
 }

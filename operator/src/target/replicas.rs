@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gputrace_api::Target;
 use kube::ResourceExt;
 
-use super::{Pod, natural_order};
+use super::pods::{Pod, natural_order};
 
 const GROUP_INDEX: &str = "leaderworkerset.sigs.k8s.io/group-index";
 

@@ -1,0 +1,132 @@
+//! What one agent has said on its event stream, and the requests that its events wake.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use gputrace_protocol::{Event, NodeEntry, Roster, TraceEntry};
+
+/// Has a request take its next step.
+pub type Waker = Arc<dyn Fn() + Send + Sync>;
+
+/// Which of a node's events wake a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interest {
+    /// Its batched entry has settled.
+    Entries,
+    /// That, or a process has begun to poll or is free again.
+    EntriesAndProcesses,
+}
+
+struct Subscriber {
+    interest: Interest,
+    wake: Waker,
+}
+
+#[derive(Default)]
+pub struct Inbox {
+    /// By the request's uid.
+    subscribers: HashMap<String, Subscriber>,
+    /// The batched entries that the agent still keeps, by the request's uid.
+    entries: HashMap<String, NodeEntry>,
+    roster: Option<Arc<Roster>>,
+}
+
+impl Inbox {
+    pub fn subscribe(&mut self, uid: &str, interest: Interest, wake: Waker) {
+        self.subscribers.insert(uid.to_owned(), Subscriber { interest, wake });
+    }
+
+    pub fn unsubscribe(&mut self, uid: &str) {
+        self.subscribers.remove(uid);
+    }
+
+    pub fn has_subscribers(&self) -> bool {
+        !self.subscribers.is_empty()
+    }
+
+    pub fn entry(&self, uid: &str) -> Option<&NodeEntry> {
+        self.entries.get(uid)
+    }
+
+    /// The node's PyTorch processes, or `None` while there is no connection.
+    pub fn roster(&self) -> Option<Arc<Roster>> {
+        self.roster.clone()
+    }
+
+    /// Begins a new stream. It repeats every entry that the agent still keeps, and would never
+    /// mention those that the agent forgot while there was no connection.
+    pub fn connected(&mut self) {
+        self.entries.clear();
+        self.hear(Event::Processes);
+    }
+
+    pub fn disconnected(&mut self) {
+        self.roster = None;
+    }
+
+    pub fn hear(&mut self, event: Event) {
+        match event {
+            Event::Entry { request, entry } => {
+                let is_settled = entry.traces.iter().all(TraceEntry::is_settled);
+                if let Some(subscriber) = self.subscribers.get(&request.uid).filter(|_| is_settled) {
+                    (subscriber.wake)();
+                }
+                self.entries.insert(request.uid, entry);
+            }
+            Event::Forgotten { uid } => drop(self.entries.remove(&uid)),
+            Event::Processes => {
+                let subscribers = self.subscribers.values();
+                for subscriber in subscribers.filter(|one| one.interest == Interest::EntriesAndProcesses) {
+                    (subscriber.wake)();
+                }
+            }
+            Event::Roster(roster) => self.roster = Some(Arc::new(roster)),
+            Event::Unknown => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use gputrace_protocol::{RequestRef, TraceState};
+
+    use super::*;
+
+    fn entry(uid: &str, state: TraceState) -> Event {
+        Event::Entry {
+            request: RequestRef { uid: uid.into(), ..RequestRef::default() },
+            entry: NodeEntry {
+                traces: vec![TraceEntry { state, ..TraceEntry::default() }],
+                ..NodeEntry::default()
+            },
+        }
+    }
+
+    #[test]
+    fn an_entry_that_the_agent_forgot_during_an_outage_is_not_kept() {
+        let mut inbox = Inbox::default();
+        inbox.hear(entry("forgotten", TraceState::Stored));
+        inbox.disconnected();
+        inbox.connected();
+        inbox.hear(entry("kept", TraceState::Stored));
+        assert_eq!(inbox.entries.keys().collect::<Vec<_>>(), ["kept"]);
+    }
+
+    #[test]
+    fn a_request_is_woken_only_by_what_it_asked_for() {
+        let wakes = |interest, event| {
+            let (mut inbox, count) = (Inbox::default(), Arc::new(AtomicUsize::new(0)));
+            let counter = Arc::clone(&count);
+            inbox.subscribe("mine", interest, Arc::new(move || _ = counter.fetch_add(1, Ordering::Relaxed)));
+            inbox.hear(event);
+            count.load(Ordering::Relaxed)
+        };
+        assert_eq!(wakes(Interest::Entries, entry("mine", TraceState::Stored)), 1);
+        assert_eq!(wakes(Interest::Entries, entry("mine", TraceState::Recording)), 0);
+        assert_eq!(wakes(Interest::Entries, entry("other", TraceState::Stored)), 0);
+        assert_eq!(wakes(Interest::Entries, Event::Processes), 0);
+        assert_eq!(wakes(Interest::EntriesAndProcesses, Event::Processes), 1);
+    }
+}

@@ -1,0 +1,139 @@
+//! The links to all agents, and the bounded calls to one agent or to many.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, stream};
+use gputrace_protocol::Roster;
+use gputrace_protocol::calls::Call;
+use gputrace_protocol::storage::Fetch;
+use gputrace_service::tls::Identity;
+use gputrace_service::{Download, spawn_or_exit};
+use jiff::Timestamp;
+use kube::Client;
+use parking_lot::Mutex;
+use tokio::task::AbortHandle;
+use tokio::time::{sleep, timeout_at};
+
+use super::gpu_nodes::GpuNodes;
+use super::link::{FileSize, Link, Reply, TOO_SLOW};
+use super::outage::Outage;
+use crate::metrics::CallMetrics;
+
+/// A link that nobody has used for this long is closed.
+const IDLE_LINK_LIFETIME: Duration = Duration::from_mins(2);
+
+/// Each node's reply to one call, or why it gave none.
+pub type Replies<T> = BTreeMap<String, Result<Reply<T>, Outage>>;
+
+pub struct Agents {
+    nodes: GpuNodes,
+    identity: Arc<Identity>,
+    /// The leader has one to every node, and a standby to those that its callers lately asked of.
+    links: Arc<Mutex<HashMap<String, OpenLink>>>,
+    metrics: CallMetrics,
+}
+
+struct OpenLink {
+    link: Arc<Link>,
+    connecting: AbortHandle,
+    last_used: Instant,
+}
+
+impl Drop for OpenLink {
+    fn drop(&mut self) {
+        self.connecting.abort();
+    }
+}
+
+impl Agents {
+    /// How many agents one [`Self::call_each`] calls at once.
+    pub const CALLED_AT_ONCE: usize = 256;
+    /// The usual limit for a [`Self::call_each`]. It outlasts the opening of a link and one call.
+    pub const FAN_OUT_TIMEOUT: Duration = Duration::from_secs(20);
+
+    /// Returns once every `GpuNode` is known.
+    pub async fn start(
+        client: &Client,
+        identity: Arc<Identity>,
+        metrics: CallMetrics,
+    ) -> anyhow::Result<Self> {
+        let links = Arc::new(Mutex::new(HashMap::<String, OpenLink>::new()));
+        let watched = Arc::clone(&links);
+        let changed = move |node: &str| {
+            if let Some(open) = watched.lock().get(node) {
+                open.link.note_gpu_node_changed();
+            }
+        };
+        Ok(Self { nodes: GpuNodes::watch(client, changed).await?, identity, links, metrics })
+    }
+
+    pub fn nodes(&self) -> &GpuNodes {
+        &self.nodes
+    }
+
+    /// Calls a node's agent, unless its `GpuNode` says that it cannot do what the call needs.
+    pub async fn call<C: Call>(&self, node: &str, body: &C::Body) -> Result<Reply<C::Answer>, Outage> {
+        let agent = self.nodes.agent(node).ok_or_else(|| Outage::no_agent(Timestamp::now()))?;
+        if let Some(needed) = C::needs(body).filter(|needed| !agent.can(*needed)) {
+            return Err(Outage::lacks(Timestamp::now(), needed));
+        }
+        self.link(node).call::<C>(body).await
+    }
+
+    /// Sends each node its body. The nodes that have not answered when `limit` is over get an error.
+    pub async fn call_each<C: Call>(
+        &self,
+        bodies: Vec<(String, C::Body)>,
+        limit: Duration,
+    ) -> Replies<C::Answer> {
+        let deadline = tokio::time::Instant::now() + limit;
+        let call = |(node, body): (String, C::Body)| async move {
+            let reply = timeout_at(deadline, self.call::<C>(&node, &body)).await;
+            let reply = reply.unwrap_or_else(|_| Err(self.link(&node).note_failure(TOO_SLOW)));
+            (node, reply)
+        };
+        stream::iter(bodies).map(call).buffer_unordered(Self::CALLED_AT_ONCE).collect().await
+    }
+
+    /// Opens a stored file on a node. `None` means that its agent does not have the file.
+    pub async fn file(&self, node: &str, fetch: &Fetch, size: FileSize) -> Result<Option<Download>, Outage> {
+        self.link(node).file(fetch, size).await
+    }
+
+    /// A node's PyTorch processes, or `None` while there is no connection to its agent.
+    pub fn roster(&self, node: &str) -> Option<Arc<Roster>> {
+        self.link(node).inbox.lock().roster()
+    }
+
+    /// A count that changes whenever a node's agent may have missed a call, or `None` while there is no connection.
+    pub fn disruptions(&self, node: &str) -> Option<u64> {
+        self.link(node).disruptions()
+    }
+
+    /// Gives the link to a node, and opens it if need be.
+    pub(super) fn link(&self, node: &str) -> Arc<Link> {
+        let mut links = self.links.lock();
+        let open = links.entry(node.to_owned()).or_insert_with(|| {
+            let link = Arc::new(Link::new(node, self.metrics.clone()));
+            let connect = Arc::clone(&link).keep_connected(self.nodes.clone(), Arc::clone(&self.identity));
+            OpenLink {
+                link,
+                connecting: spawn_or_exit("the link to an agent", connect),
+                last_used: Instant::now(),
+            }
+        });
+        open.last_used = Instant::now();
+        Arc::clone(&open.link)
+    }
+
+    pub async fn close_idle_links(self: Arc<Self>) {
+        loop {
+            sleep(IDLE_LINK_LIFETIME).await;
+            self.links.lock().retain(|_, open| {
+                open.last_used.elapsed() < IDLE_LINK_LIFETIME || open.link.inbox.lock().has_subscribers()
+            });
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! What the leader keeps in memory of every request. A whole one can be a megabyte.
+
+use gputrace_api::{GpuTraceRequest, Phase};
+use gputrace_protocol::storage::{StorageState, StorageStatus};
+use gputrace_protocol::{NodeEntry, Reason, TraceState};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::Resource;
+use kube::core::ObjectMeta;
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Default, Deserialize, Resource)]
+#[resource(inherit = GpuTraceRequest)]
+pub struct CachedRequest {
+    pub metadata: ObjectMeta,
+    #[serde(default)]
+    pub spec: CachedSpec,
+    #[serde(default)]
+    pub status: CachedStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CachedSpec {
+    pub ttl_seconds_after_finished: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CachedStatus {
+    pub observed_generation: i64,
+    pub phase: Phase,
+    pub reason: Option<Reason>,
+    pub message: String,
+    pub start_time: Option<MicroTime>,
+    pub batched: bool,
+    pub target_nodes: Vec<String>,
+    pub trace_path: String,
+    pub storage: Option<StorageStatus>,
+    pub nodes: Vec<NodeArtifacts>,
+}
+
+/// What a node's entry says of its stored files.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(from = "NodeEntry")]
+pub struct NodeArtifacts {
+    pub node: String,
+    /// When the first was stored.
+    pub stored: Option<Timestamp>,
+    /// The pods that they are of.
+    pub pods: Vec<String>,
+    /// Where each is, by its agent's last word.
+    pub traces: Vec<StorageState>,
+    pub upload_error: String,
+}
+
+impl From<NodeEntry> for NodeArtifacts {
+    fn from(NodeEntry { name, traces, stored_time, upload_error, .. }: NodeEntry) -> Self {
+        let stored = traces.iter().filter(|trace| trace.state == TraceState::Stored);
+        let mut pods: Vec<_> = stored.clone().map(|trace| trace.pod.clone()).collect();
+        pods.dedup();
+        pods.shrink_to_fit();
+        Self {
+            node: name,
+            pods,
+            stored: stored_time.map(|time| time.0),
+            traces: stored.map(|trace| trace.storage).collect(),
+            upload_error,
+        }
+    }
+}

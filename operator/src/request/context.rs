@@ -1,0 +1,73 @@
+//! What the request controller uses, and what it keeps in memory.
+
+use std::sync::Arc;
+
+use kube::Client;
+use kube::core::ObjectMeta;
+use kube::runtime::reflector::Store;
+use parking_lot::Mutex;
+
+use super::claims::ProcessClaims;
+use super::events::Events;
+use super::queue::Queue;
+use super::session::Sessions;
+use super::wakeups::Wakeups;
+use crate::agents::Agents;
+use crate::cached_request::CachedRequest;
+use crate::metrics::RequestMetrics;
+use crate::namespaces::Namespaces;
+use crate::policy::{OnDelete, Policy};
+use crate::results::{Files, StorageStatuses};
+use crate::target::Resolver;
+
+/// The parts of the operator that the request controller uses.
+pub struct Dependencies {
+    pub client: Client,
+    pub policy: Policy,
+    pub on_delete: OnDelete,
+    pub agents: Arc<Agents>,
+    pub resolver: Arc<Resolver>,
+    pub namespaces: Namespaces,
+    pub files: Files,
+    pub storage: StorageStatuses,
+    pub metrics: RequestMetrics,
+}
+
+/// Nothing in it needs to outlive the operator: a new leader builds it again from the requests.
+pub struct Context {
+    pub uses: Dependencies,
+    pub requests: Store<CachedRequest>,
+    pub wakeups: Wakeups,
+    pub events: Events,
+    pub sessions: Sessions,
+    pub queue: Mutex<Queue>,
+    pub claims: Mutex<ProcessClaims>,
+}
+
+impl Context {
+    pub fn new(uses: Dependencies, requests: Store<CachedRequest>, events: Events) -> Self {
+        let wakeups = Wakeups::default();
+        Self {
+            queue: Mutex::new(Queue::new(uses.policy.max_active_per_namespace.into())),
+            sessions: Sessions::new(wakeups.clone()),
+            claims: Mutex::default(),
+            uses,
+            requests,
+            wakeups,
+            events,
+        }
+    }
+
+    /// The cached requests of this one's namespace.
+    pub fn neighbours(&self, request: &ObjectMeta) -> Vec<Arc<CachedRequest>> {
+        self.requests.state_filter(|other| other.metadata.namespace == request.namespace)
+    }
+
+    /// Wakes the queued requests of this one's namespace for which there is a place.
+    pub fn wake_next_in_line(&self, request: &ObjectMeta) {
+        let neighbours = self.neighbours(request);
+        for next in self.queue.lock().next_in_line(&neighbours, request) {
+            self.wakeups.wake(next);
+        }
+    }
+}

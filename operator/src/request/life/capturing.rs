@@ -1,0 +1,107 @@
+//! An attempt under way: the agents' answers, and the wait for their entries.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use gputrace_protocol::limits::MAX_ATTEMPTS;
+use gputrace_protocol::{Missing, NodeEntry, Reason, TraceEntry, since};
+
+use super::effect::{Effect, Reports};
+use super::moment::{Moment, Transition};
+use super::stage::Stage;
+use super::{ending, ordering, preparing};
+use crate::agents::{Interest, Outage, Replies};
+use crate::request::status::{Progress, merge, nodes_of_attempt, progress};
+
+/// How often a request that is tracing looks for agents that have gone.
+const AGENT_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+/// How soon a node that has not answered its order is asked again.
+const ASK_AGAIN_INTERVAL: Duration = Duration::from_secs(1);
+/// How long an agent may be away during a trace. A restart takes far less.
+const MAX_AGENT_OUTAGE: Duration = Duration::from_mins(1);
+/// How long a request waits for its traces to reach the bucket. They are listed either way.
+const WAIT_FOR_UPLOAD: Duration = Duration::from_mins(1);
+
+/// Begins a step of a request that has an attempt, by finding out what its nodes have said.
+pub fn listen(moment: Moment<'_>, stage: Stage) -> Transition {
+    let nodes = nodes_of_attempt(&moment.status);
+    moment.go_to(stage, vec![Effect::Listen { nodes, interest: Interest::Entries }])
+}
+
+pub fn after_reports(
+    mut moment: Moment<'_>,
+    mut unanswered: BTreeSet<String>,
+    reports: Reports,
+) -> Transition {
+    merge(&mut moment.status, reports.entries);
+    for entry in moment.status.current_entries() {
+        unanswered.remove(&entry.name);
+    }
+    match (progress(&moment.status), moment.cause_to_stop()) {
+        (Progress::Open(_) | Progress::Retry, Some(cause)) => ending::withdraw(moment, cause),
+        (Progress::Open(_), None) if !unanswered.is_empty() => {
+            let orders = unanswered.into_iter().map(|node| (node, ordering::empty_order(&moment))).collect();
+            moment.go_to(Stage::Ordering { outages: reports.outages }, vec![Effect::Order(orders)])
+        }
+        (Progress::Open(nodes), None) if are_all_lost(&moment, &nodes, &reports.outages) => {
+            ending::give_up(moment, &reports.outages)
+        }
+        (Progress::Open(_), None) => rest(moment, unanswered, AGENT_CHECK_INTERVAL),
+        (Progress::Retry, None) if moment.status.attempt < MAX_ATTEMPTS => preparing::begin(moment),
+        (Progress::Settled, None) if is_uploading(&moment) => rest(moment, unanswered, AGENT_CHECK_INTERVAL),
+        (Progress::Retry | Progress::Settled, _) => ending::finish_settled(moment),
+    }
+}
+
+/// Takes in the answers to the orders. A node that gave none may still have its order, so it stays in
+/// the attempt, and keeps the request from trying again until it has said.
+pub fn after_answers(
+    mut moment: Moment<'_>,
+    replies: Replies<NodeEntry>,
+    mut outages: BTreeMap<String, Outage>,
+) -> Transition {
+    let (mut entries, mut unanswered) = (Vec::new(), BTreeSet::new());
+    for (node, reply) in replies {
+        match reply {
+            Ok(reply) if reply.answer.attempt == moment.status.attempt => {
+                entries.push(NodeEntry { name: node, ..reply.answer });
+            }
+            Ok(_) => {
+                let refusal = Reason::Timeout.because("The agent has given the request up");
+                moment.status.missing.push(Missing::new("", &node, refusal));
+                moment.status.target_nodes.retain(|target| *target != node);
+            }
+            Err(outage) => {
+                outages.entry(node.clone()).or_insert(outage);
+                unanswered.insert(node);
+            }
+        }
+    }
+    merge(&mut moment.status, entries);
+    match progress(&moment.status) {
+        Progress::Open(nodes) if are_all_lost(&moment, &nodes, &outages) => ending::give_up(moment, &outages),
+        Progress::Open(_) if unanswered.is_empty() => rest(moment, unanswered, AGENT_CHECK_INTERVAL),
+        Progress::Open(_) => rest(moment, unanswered, ASK_AGAIN_INTERVAL),
+        Progress::Retry | Progress::Settled => rest(moment, unanswered, Duration::ZERO),
+    }
+}
+
+/// The agents hold the processes from here on, so the claim on them ends.
+fn rest(moment: Moment<'_>, unanswered: BTreeSet<String>, pause: Duration) -> Transition {
+    let stage = Stage::Capturing { attempt: moment.status.attempt, unanswered };
+    moment.rest_in(stage, vec![Effect::ReleaseClaim], pause)
+}
+
+fn are_all_lost(moment: &Moment<'_>, nodes: &BTreeSet<String>, outages: &BTreeMap<String, Outage>) -> bool {
+    nodes
+        .iter()
+        .all(|node| outages.get(node).is_some_and(|outage| outage.length(moment.now) >= MAX_AGENT_OUTAGE))
+}
+
+fn is_uploading(moment: &Moment<'_>) -> bool {
+    moment.status.current_entries().any(|entry| {
+        let is_new =
+            entry.stored_time.as_ref().is_some_and(|stored| since(stored.0, moment.now) < WAIT_FOR_UPLOAD);
+        is_new && !entry.traces.iter().all(TraceEntry::is_at_rest)
+    })
+}

@@ -1,0 +1,87 @@
+//! Withdraws the orders whose requests ended while their agent could not be told: no operator ran,
+//! or the node was cut off.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use gputrace_api::GpuTraceRequest;
+use gputrace_protocol::calls::{ListOpenOrders, Withdraw};
+use gputrace_protocol::{Capability, RequestRef, Withdrawal};
+use kube::Api;
+
+use super::context::Context;
+use super::life;
+use crate::agents::Agents;
+
+/// How often to look for agents that may have missed a withdrawal. Only those are asked.
+const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
+
+pub async fn withdraw_orphans(context: Arc<Context>) {
+    let agents = &context.uses.agents;
+    // Each node's count of disruptions when it was last found to have no orphan left.
+    let mut reviewed = HashMap::<String, u64>::new();
+    loop {
+        let can_list =
+            |node: &String| agents.nodes().agent(node).is_some_and(|agent| agent.can(Capability::Listing));
+        let nodes = agents.nodes().names().into_iter().filter(can_list);
+        let connected: HashMap<_, _> =
+            nodes.filter_map(|node| Some((node.clone(), agents.disruptions(&node)?))).collect();
+        reviewed.retain(|node, count| connected.get(node) == Some(count));
+        let due: Vec<_> = connected.into_iter().filter(|(node, _)| !reviewed.contains_key(node)).collect();
+
+        let reviews = stream::iter(due).map(|(node, count)| {
+            let context = &context;
+            async move {
+                (tokio::time::timeout(Agents::FAN_OUT_TIMEOUT, review(context, &node)).await, node, count)
+            }
+        });
+        for (outcome, node, count) in
+            reviews.buffer_unordered(Agents::CALLED_AT_ONCE).collect::<Vec<_>>().await
+        {
+            match outcome.map_err(anyhow::Error::from).flatten() {
+                Ok(()) => _ = reviewed.insert(node, count),
+                Err(error) => {
+                    tracing::debug!(node, %error, "cannot review the node's open orders; trying again");
+                }
+            }
+        }
+        tokio::time::sleep(SEARCH_INTERVAL).await;
+    }
+}
+
+async fn review(context: &Context, node: &str) -> anyhow::Result<()> {
+    let agents = &context.uses.agents;
+    for request in agents.call::<ListOpenOrders>(node, &()).await?.answer {
+        if is_live(context, &request) {
+            continue;
+        }
+        // Never from the cache alone, which may not have a new request yet.
+        let api = Api::<GpuTraceRequest>::namespaced(context.uses.client.clone(), &request.namespace);
+        let current = api
+            .get_opt(&request.name)
+            .await?
+            .filter(|found| found.metadata.uid.as_ref() == Some(&request.uid));
+        if let Some(cause) = life::withdrawal_of_orphan(current.as_ref(), context.uses.on_delete) {
+            tracing::info!(
+                node,
+                namespace = request.namespace,
+                request = request.name,
+                ?cause,
+                "withdrawing an order"
+            );
+            agents.call::<Withdraw>(node, &Withdrawal { request, cause }).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether the cache has the request, and it has not ended. If it ends later, its own step or its
+/// deletion tells the agents.
+fn is_live(context: &Context, request: &RequestRef) -> bool {
+    let name = kube::runtime::reflector::ObjectRef::new(&request.name).within(&request.namespace);
+    context.requests.get(&name).is_some_and(|cached| {
+        cached.metadata.uid.as_ref() == Some(&request.uid) && !cached.status.phase.is_finished()
+    })
+}

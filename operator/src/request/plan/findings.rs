@@ -1,0 +1,148 @@
+//! Puts the agents' surveys together into what a request can trace now.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gputrace_api::{Subject, Target};
+use gputrace_protocol::{Candidate, Reason, StepMeasurement, Survey, since};
+use jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::choice::{Choice, choose};
+use super::clocks::{Clocks, Exchange};
+use super::pick::Pick;
+use crate::agents::{Agents, Outage, Replies, Reply};
+use crate::target::{Obstacle, Pod, Resolved, Wait};
+
+/// How long a request waits for an agent that cannot be reached before a trace.
+const WAIT_FOR_UNREACHABLE_AGENT: Duration = Duration::from_secs(20);
+/// How long it waits for a node's first agent, from a pod's start. On a new node, the pod can come first.
+const WAIT_FOR_FIRST_AGENT: Duration = Duration::from_mins(1);
+
+#[derive(Clone, Debug, Default)]
+pub struct Findings {
+    /// The processes to trace, lowest ranks first.
+    pub picks: Vec<Pick>,
+    /// What keeps the request from the rest of its target.
+    pub obstacles: Vec<Obstacle>,
+    /// The picks have one owner, and are not replicas of a server.
+    pub same_owner: bool,
+    pub clocks: Clocks,
+    /// About how long it takes to call every node once.
+    pub round_trip: Duration,
+    /// The longest duration that a node's base config sets. Every rank needs the same.
+    pub default_duration: Option<Duration>,
+    /// The longest warm-up that one sets.
+    pub default_warmup: Option<Duration>,
+    /// The request's latest measurement of a step, by node.
+    pub measurements: BTreeMap<String, StepMeasurement>,
+}
+
+impl Findings {
+    /// `if_absent` says whether to wait for a node that has no agent.
+    pub fn of(
+        target: &Target,
+        resolved: Resolved,
+        replies: Replies<Survey>,
+        if_absent: Wait,
+        now: Timestamp,
+    ) -> Self {
+        let (mut obstacles, mut surveys) = (resolved.obstacles, BTreeMap::new());
+        for (node, reply) in replies {
+            match reply {
+                Ok(reply) => {
+                    let problems = reply.answer.problems.iter();
+                    obstacles.extend(problems.map(|problem| {
+                        Obstacle::new(
+                            &problem.pod,
+                            &node,
+                            problem.failure.clone(),
+                            Wait::briefly_if(problem.passing),
+                        )
+                    }));
+                    surveys.insert(node, reply);
+                }
+                Err(outage) => {
+                    let pods = resolved.nodes.get(&node).and_then(Option::as_deref);
+                    obstacles.extend(unsurveyed(&node, pods, &outage, if_absent, now));
+                }
+            }
+        }
+
+        let clocks = Clocks::measure(surveys.iter().map(|(node, reply)| (node.as_str(), exchange(reply))));
+        let picks = surveys.iter().flat_map(|(node, reply)| picks(node, &reply.answer, &clocks)).collect();
+        let Choice { picks, obstacles } = choose(target, picks, obstacles);
+        let slowest =
+            surveys.values().map(|reply| since(reply.sent, reply.received)).max().unwrap_or_default();
+        let waves = surveys.len().div_ceil(Agents::CALLED_AT_ONCE);
+        let answers = || surveys.iter().map(|(node, reply)| (node, &reply.answer));
+        Self {
+            picks,
+            obstacles,
+            same_owner: !resolved.replicas
+                && matches!(target.subject(), Some(Subject::Pod(_) | Subject::Workload(_))),
+            clocks,
+            round_trip: slowest.saturating_mul(waves.try_into().unwrap_or(u32::MAX)),
+            default_duration: answers().filter_map(|(_, survey)| survey.duration).max(),
+            default_warmup: answers().filter_map(|(_, survey)| survey.warmup).max(),
+            measurements: answers()
+                .filter_map(|(node, survey)| Some((node.clone(), survey.pacing?)))
+                .collect(),
+        }
+    }
+
+    /// The pause before the next survey. One of many nodes is not repeated every second.
+    pub fn survey_interval(&self) -> Duration {
+        Duration::from_secs(1) + self.round_trip * 4
+    }
+
+    pub fn processes_by_node(&self) -> BTreeMap<String, Vec<Candidate>> {
+        let mut by_node = BTreeMap::<_, Vec<_>>::new();
+        for Pick { node, process } in &self.picks {
+            by_node.entry(node.clone()).or_default().push(process.clone());
+        }
+        by_node
+    }
+}
+
+fn exchange(reply: &Reply<Survey>) -> Exchange {
+    Exchange {
+        sent: reply.sent,
+        asked: reply.answer.asked,
+        answered: reply.answer.now,
+        received: reply.received,
+    }
+}
+
+fn picks<'a>(node: &'a str, survey: &'a Survey, clocks: &'a Clocks) -> impl Iterator<Item = Pick> + 'a {
+    let convert = |time| clocks.to_operator(node, time);
+    survey.candidates.iter().map(move |process| Pick {
+        node: node.to_owned(),
+        process: Candidate {
+            next_poll: convert(process.next_poll),
+            tick: process.tick.map(convert),
+            ..process.clone()
+        },
+    })
+}
+
+/// The obstacles for a node that gave no survey: one for each of its pods, or one for the node.
+fn unsurveyed(
+    node: &str,
+    pods: Option<&[Arc<Pod>]>,
+    outage: &Outage,
+    if_absent: Wait,
+    now: Timestamp,
+) -> Vec<Obstacle> {
+    let has_new_pod = pods.into_iter().flatten().any(|pod| pod.age(now) < WAIT_FOR_FIRST_AGENT);
+    let wait = match outage.failure.reason {
+        Reason::NoAgent if has_new_pod => Wait::Briefly,
+        Reason::NoAgent => if_absent,
+        Reason::AgentUnreachable => Wait::briefly_if(outage.length(now) < WAIT_FOR_UNREACHABLE_AGENT),
+        _ => Wait::Never,
+    };
+    let names =
+        pods.map_or_else(|| vec![String::new()], |pods| pods.iter().map(|pod| pod.name_any()).collect());
+    names.iter().map(|pod| Obstacle::new(pod, node, outage.failure.clone(), wait)).collect()
+}

@@ -1,0 +1,14 @@
+//! Pure functions on a request's status. They are the same whether the agents or the operator write
+//! the nodes' entries.
+
+mod compaction;
+mod conditions;
+mod entries;
+mod fold;
+mod warnings;
+
+pub use self::compaction::operators_part;
+pub use self::conditions::set_conditions;
+pub use self::entries::{Progress, merge, nodes_of_attempt, progress};
+pub use self::fold::{count_processes, finish, mentions_recording, note_stopped_recording, set_path};
+pub use self::warnings::warn;
