@@ -14,8 +14,8 @@ use gputrace_tests::{program, until};
 use nix::sys::socket::{setsockopt, sockopt};
 use serde_json::json;
 
+use crate::figures::{megabytes, spread, status_field};
 use crate::trainer::sleep_until;
-use crate::{megabytes, spread, status_field};
 
 const IDLE: Duration = Duration::from_secs(20);
 const POLLS: usize = 1000;

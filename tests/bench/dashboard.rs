@@ -7,7 +7,7 @@ use gputrace_tests::browser::{Browser, dashboard};
 use gputrace_tests::{Sandbox, kubectl};
 use serde_json::{Value, json};
 
-use crate::spread;
+use crate::figures::spread;
 
 const WORKERS: i32 = 2048;
 /// The time from the start of the navigation to the frame after the one with the heat map.

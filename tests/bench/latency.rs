@@ -6,7 +6,7 @@ use gputrace_tests::cluster::Trainer;
 use gputrace_tests::{Sandbox, Status};
 use serde_json::{Value, json};
 
-use crate::spread;
+use crate::figures::spread;
 
 pub fn run() {
     let team = Sandbox::for_pods();

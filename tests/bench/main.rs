@@ -3,6 +3,7 @@
 mod daemon;
 mod dashboard;
 mod drops;
+mod figures;
 mod latency;
 mod scale;
 mod share;
@@ -29,28 +30,4 @@ fn main() {
         ["trainer"] => trainer::run(),
         _ => panic!("run this with `make bench`"),
     }
-}
-
-/// A number from a `status` file of `/proc`.
-fn status_field(file: impl AsRef<std::path::Path>, name: &str) -> u32 {
-    let text = std::fs::read_to_string(file).unwrap_or_default();
-    let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-    value.and_then(|value| value.split_whitespace().next()?.parse().ok()).unwrap_or(0)
-}
-
-/// `VmRSS` or `VmHWM`.
-fn megabytes(pid: impl std::fmt::Display, field: &str) -> f64 {
-    f64::from(status_field(format!("/proc/{pid}/status"), field)) * 1024.0 / 1e6
-}
-
-/// The median, with the least and the most.
-fn spread(mut values: Vec<f64>, unit: &str) -> String {
-    values.sort_by(f64::total_cmp);
-    let median = f64::midpoint(values[(values.len() - 1) / 2], values[values.len() / 2]);
-    format!(
-        "median {median:.2} {unit} ({:.2} to {:.2}, n={})",
-        values[0],
-        values[values.len() - 1],
-        values.len()
-    )
 }

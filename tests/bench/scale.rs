@@ -11,7 +11,7 @@ use gputrace_api::TraceState;
 use gputrace_tests::{Background, Sandbox, kubectl, merged, program, repository, traces, until};
 use serde_json::{Value, json};
 
-use crate::{megabytes, spread};
+use crate::figures::{megabytes, spread};
 
 const RUNS: usize = 5;
 /// What libkineto itself needs: the slowest poll, a tick, the warm-up, the trace, and a tick to export.

@@ -10,7 +10,7 @@ use gputrace_tests::{Sandbox, kubectl, until};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::spread;
+use crate::figures::spread;
 
 const RUNS: u32 = 12;
 const PODS: usize = 110;

@@ -1,6 +1,6 @@
 //! How often the default request names the rank that was slowed, and how often one when none was.
 
-use gputrace_tests::{Sandbox, until};
+use gputrace_tests::Sandbox;
 use serde_json::json;
 
 const RUNS: i32 = 20;
@@ -15,7 +15,7 @@ pub fn run() {
         let status = team.trace(json!({"target": {"workload": {"kind": "Job", "name": "example-train"}}}));
         status.summary.unwrap().stragglers
     };
-    until("the job to settle", || team.log("job/example-train").contains("step 200").then_some(()));
+    team.until_example_logged("step 200");
     let is_named = |rank: &i32| matches!(&slow(*rank)[..], [only] if only.rank == Some(*rank) && only.cause.contains("data loader"));
     let named = (0..RUNS).map(|run| run % 4).filter(is_named).count();
     let blamed = (0..RUNS).filter(|_| !slow(-1).is_empty()).count();

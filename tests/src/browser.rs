@@ -1,30 +1,16 @@
 //! Chromium through its own driver, and the dashboard that it looks at.
 
-use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::{Background, Program, program, until};
-
-/// Starts a program, and gives what `pick` first finds in a line of its output.
-pub fn start(mut program: Program, pick: impl Fn(&str) -> Option<String>) -> (Background, String) {
-    let mut child = program.command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map_while(Result::ok);
-    let found = lines.find_map(|line| pick(&line)).expect("the program ended");
-    std::thread::spawn(move || lines.count());
-    (Background(child), found)
-}
+pub use crate::api::http;
+pub use crate::command::start;
+use crate::command::{Background, Program, program, until};
 
 /// Takes a `ui` command, and gives its URL.
 pub fn dashboard(ui: Program) -> (Background, String) {
     start(ui.args(["--no-browser"]), |line| Some(line.to_owned()))
-}
-
-/// No proxy, and no status is an error.
-pub fn http() -> ureq::Agent {
-    ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().into()
 }
 
 pub struct Browser {
@@ -105,8 +91,14 @@ impl Browser {
     /// Types into the field with this name, and presses Enter.
     #[track_caller]
     pub fn enter(&self, field: &str, text: &str) {
+        self.fill(field, &format!("{text}\u{e007}"));
+    }
+
+    /// Replaces the text of the field with this name.
+    #[track_caller]
+    pub fn fill(&self, field: &str, text: &str) {
         self.act(&format!("//input[@name='{field}']"), "clear", &json!({}));
-        self.act(&format!("//input[@name='{field}']"), "value", &json!({"text": format!("{text}\u{e007}")}));
+        self.act(&format!("//input[@name='{field}']"), "value", &json!({"text": text}));
     }
 
     /// The console's errors since the last call.

@@ -1,15 +1,15 @@
 //! Runs programs.
 
 use std::ffi::OsStr;
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-/// Far below a request's default timeout, so a cause that shows only then fails its test.
-const PATIENCE: Duration = Duration::from_secs(150);
+/// The longest wait. It is far below a request's default timeout, so a cause that shows only then fails its test.
+pub(crate) const WAIT_TIMEOUT: Duration = Duration::from_secs(150);
 
 pub struct Program {
     pub command: Command,
@@ -25,14 +25,31 @@ impl Drop for Background {
     }
 }
 
+/// Runs a program when dropped, so that a failed test too undoes what it broke.
+pub struct OnDrop(Option<Program>);
+
+impl OnDrop {
+    pub fn new(program: Program) -> Self {
+        Self(Some(program))
+    }
+}
+
+impl Drop for OnDrop {
+    fn drop(&mut self) {
+        if let Some(Err(error)) = self.0.take().map(Program::attempt) {
+            println!("{error}");
+        }
+    }
+}
+
 pub fn program(path: impl AsRef<OsStr>) -> Program {
     let mut command = Command::new(path);
     command.current_dir(repository());
     Program { command, input: Vec::new() }
 }
 
-/// Never the user's own kubeconfig: these tests break things.
-fn client(name: &str, words: &str) -> Program {
+/// A program that talks to the test cluster. It never gets the user's own kubeconfig: these tests break things.
+pub(crate) fn client(name: &str, words: &str) -> Program {
     let kubeconfig = std::env::var_os("GPUTRACE_TEST_KUBECONFIG").expect("run these tests with `make test`");
     let mut program = program(name).args(words.split_whitespace());
     program.command.env("KUBECONFIG", kubeconfig);
@@ -105,6 +122,15 @@ impl Program {
     }
 }
 
+/// Starts a program, and gives what `pick` first finds in a line of its output.
+pub fn start(mut program: Program, pick: impl Fn(&str) -> Option<String>) -> (Background, String) {
+    let mut child = program.command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map_while(Result::ok);
+    let found = lines.find_map(|line| pick(&line)).expect("the program ended");
+    std::thread::spawn(move || lines.count());
+    (Background(child), found)
+}
+
 /// Waits until `probe` gives something.
 #[track_caller]
 pub fn until<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
@@ -113,8 +139,8 @@ pub fn until<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = probe() {
             return found;
         }
-        assert!(started.elapsed() < PATIENCE, "timed out waiting for {what}");
-        // Each probe starts kubectl, which takes CPU from what is being waited for.
+        assert!(started.elapsed() < WAIT_TIMEOUT, "timed out waiting for {what}");
+        // A probe may start kubectl, which takes CPU from what is being waited for.
         std::thread::sleep((started.elapsed() / 8).clamp(Duration::from_millis(200), Duration::from_secs(1)));
     }
 }

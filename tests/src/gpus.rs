@@ -3,19 +3,20 @@
 use serde_json::{Value, json};
 
 use crate::cluster::{TOOLS, on_node};
-use crate::{kubectl, program};
+use crate::command::kubectl;
+use crate::host::built;
+use crate::json::merged;
 
 const FOLDER: &str = "/var/lib/test-driver";
 
 /// The chart's values that make each agent load the library, with more under `gpu`.
 pub fn values(more: Value) -> Value {
-    json!({"gpu": crate::merged(json!({"driverDir": FOLDER, "interval": "1s"}), more)})
+    json!({"gpu": merged(json!({"driverDir": FOLDER, "interval": "1s"}), more)})
 }
 
 /// Puts the library on a node. It takes an agent's restart to be seen soon.
 pub fn install(node: &str, gpus: &Value) {
-    let agent = program("sh").args(["-c", "command -v gputrace-agent"]).run();
-    let library = std::fs::read(std::path::Path::new(&agent).with_file_name("libnvml_stand_in.so")).unwrap();
+    let library = std::fs::read(built("libnvml_stand_in.so")).unwrap();
     on_node(node, &format!("mkdir -p /proc/1/root{FOLDER}")).run();
     write(node, "libnvidia-ml.so.1", library);
     set(node, gpus);

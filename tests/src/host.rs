@@ -12,7 +12,7 @@ use std::process::Stdio;
 use gputrace_kineto::wire::{CLIENT_PREFIX, DAEMON_NAME, Message};
 use serde_json::Value;
 
-use crate::{Background, Program, program, repository, until};
+use crate::command::{Background, Program, program, repository, until};
 
 /// Everyone may write to its folder.
 pub struct Host {

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Program, Sandbox, kubectl, program, until};
+use crate::command::{Program, kubectl, program, until};
+use crate::sandbox::Sandbox;
 
 pub struct User {
     pub namespace: String,
@@ -30,9 +31,14 @@ impl Sandbox {
 }
 
 impl User {
-    /// It runs in a folder of the user's own.
+    /// `kubectl gputrace` with these words.
     pub fn plugin(&self, words: &str) -> Program {
-        let mut program = program("kubectl").args(["gputrace"]).args(words.split_whitespace());
+        self.command(program("kubectl").args(["gputrace"]), words)
+    }
+
+    /// Makes a program run with the user's rights, in a folder of the user's own.
+    pub fn command(&self, program: Program, words: &str) -> Program {
+        let mut program = program.args(words.split_whitespace());
         program.command.env("KUBECONFIG", self.path("kubeconfig")).current_dir(self.home.path());
         program
     }

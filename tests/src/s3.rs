@@ -3,16 +3,16 @@
 use serde_json::{Value, json};
 
 use crate::cluster::Process;
-use crate::{kubectl, merged};
+use crate::command::{kubectl, until};
+use crate::json::merged;
 
 /// Deleted when dropped.
 pub struct S3(pub Process);
 
 impl S3 {
     pub fn start() -> Self {
-        crate::until("the S3 server's pod", || {
-            kubectl("apply --filename=scripts/cluster/s3.yaml").attempt().ok()
-        });
+        kubectl("apply --filename=examples/gitops/namespace.yaml").run();
+        until("the S3 server's pod", || kubectl("apply --filename=scripts/cluster/s3.yaml").attempt().ok());
         Self(Process::of_pod("s3", "s3"))
     }
 

@@ -1,13 +1,16 @@
 //! A test's own namespace, and the requests in it.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
-pub use gputrace_api::GpuTraceRequestStatus as Status;
 use gputrace_api::run::{TrainingRun, TrainingRunStatus};
-use gputrace_api::{Phase, Reason, TraceEntry, TraceState};
+use gputrace_api::{Phase, Reason, TraceState};
 use serde_json::{Value, json};
 
-use crate::{Program, kubectl, until};
+use crate::api;
+use crate::command::{Program, kubectl, until};
+use crate::history::History;
+use crate::status::{Status, assert_failed, traces};
 
 static NAMES: AtomicUsize = AtomicUsize::new(0);
 
@@ -15,6 +18,7 @@ static NAMES: AtomicUsize = AtomicUsize::new(0);
 pub struct Sandbox {
     pub name: String,
     owned: bool,
+    history: OnceLock<Arc<History>>,
 }
 
 fn unique(prefix: &str) -> String {
@@ -23,14 +27,29 @@ fn unique(prefix: &str) -> String {
 
 impl Sandbox {
     pub fn create() -> Self {
-        let name = unique(&format!("gputrace-test-{}", std::process::id()));
-        kubectl(&format!("create namespace {name}")).run();
-        Self { name, owned: true }
+        Self::named(&unique(&format!("gputrace-test-{}", std::process::id())))
     }
 
-    /// A namespace that is there already, and stays.
+    pub fn named(name: &str) -> Self {
+        let created = api::create("/api/v1/namespaces", &json!({"metadata": {"name": name}}));
+        let sandbox = Self { name: name.to_owned(), owned: true, history: OnceLock::new() };
+        sandbox.history.get_or_init(|| History::record(sandbox.path("gputracerequests"), Some(&created)));
+        sandbox
+    }
+
+    /// A namespace that is there already, and stays. Its history begins with the first wait.
     pub fn borrow(name: &str) -> Self {
-        Self { name: name.to_owned(), owned: false }
+        Self { name: name.to_owned(), owned: false, history: OnceLock::new() }
+    }
+
+    /// The path of one of gputrace's collections or objects in this namespace.
+    fn path(&self, resource: &str) -> String {
+        format!("{}/namespaces/{}/{resource}", api::GROUP, self.name)
+    }
+
+    /// The same for Kubernetes' core group, such as `pods/a`.
+    pub(crate) fn core_path(&self, resource: &str) -> String {
+        format!("/api/v1/namespaces/{}/{resource}", self.name)
     }
 
     pub fn kubectl(&self, words: &str) -> Program {
@@ -52,29 +71,75 @@ impl Sandbox {
         json!({"apiVersion": "gputrace.dev/v1alpha1", "kind": "GpuTraceRequest", "metadata": {"name": name}, "spec": spec})
     }
 
-    /// Applies a request, and gives its name.
+    /// Creates a request, and gives its name.
+    #[track_caller]
     pub fn request(&self, spec: Value) -> String {
         let name = unique(&format!("trace-{}", std::process::id()));
-        self.apply(&Self::manifest(&name, spec)).run();
+        api::create(&self.path("gputracerequests"), &Self::manifest(&name, spec));
         name
     }
 
     pub fn cancel(&self, name: &str) {
-        self.kubectl(&format!(r#"patch gtr/{name} --type=merge --patch={{"spec":{{"cancel":true}}}}"#)).run();
+        api::merge_patch(&self.path(&format!("gputracerequests/{name}")), &json!({"spec": {"cancel": true}}));
     }
 
+    fn stored_request(&self, name: &str) -> Result<Value, String> {
+        api::get(&self.path(&format!("gputracerequests/{name}")))
+    }
+
+    /// The request's status now.
+    #[track_caller]
     pub fn status(&self, name: &str) -> Status {
-        serde_json::from_value(self.kubectl(&format!("get gtr/{name}")).json()["status"].take()).unwrap()
+        serde_json::from_value(self.stored_request(name).unwrap()["status"].take()).unwrap()
     }
 
+    /// The status now of each request, by name.
+    pub fn statuses(&self) -> Vec<(String, Status)> {
+        let entry = |request: &Value| {
+            let name = request["metadata"]["name"].as_str().unwrap().to_owned();
+            (name, serde_json::from_value(request["status"].clone()).unwrap())
+        };
+        api::get(&self.path("gputracerequests")).unwrap()["items"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(entry)
+            .collect()
+    }
+
+    fn recorded(&self) -> &History {
+        self.history.get_or_init(|| History::record(self.path("gputracerequests"), None))
+    }
+
+    #[track_caller]
+    fn uid(&self, name: &str) -> String {
+        let request = until(&format!("the request {name}"), || self.stored_request(name).ok());
+        request["metadata"]["uid"].as_str().unwrap().to_owned()
+    }
+
+    /// Every status that the request has had so far, oldest first.
+    pub fn history(&self, name: &str) -> Vec<Status> {
+        self.recorded().statuses(&self.uid(name))
+    }
+
+    /// Gives the first status in the request's history that `holds`, from the one that its last wait gave on.
+    /// That status may have passed by now.
     #[track_caller]
     pub fn status_when(&self, name: &str, what: &str, holds: impl Fn(&Status) -> bool) -> Status {
-        until(&format!("{name}: {what}"), || Some(self.status(name)).filter(&holds))
+        let Some(status) = self.recorded().next(&self.uid(name), holds) else {
+            panic!("timed out waiting for {name}: {what}; it is {:?}", self.status(name))
+        };
+        status
     }
 
+    /// Waits for this reason, and fails at once if the request ends without it.
     #[track_caller]
     pub fn until_reason(&self, name: &str, reason: Reason) -> Status {
-        self.status_when(name, reason.into(), |status| status.reason == Some(reason))
+        let status = self.status_when(name, reason.into(), |status| {
+            status.reason == Some(reason) || status.phase.is_finished()
+        });
+        assert_eq!(status.reason, Some(reason), "{status:?}");
+        status
     }
 
     /// Waits until every process of the request is in this state.
@@ -86,10 +151,15 @@ impl Sandbox {
         })
     }
 
-    /// Waits as a user's script would.
+    /// Waits for the condition `Finished`, as a user's script would, and gives the status now.
     #[track_caller]
     pub fn finished(&self, name: &str) -> Status {
-        self.kubectl(&format!("wait gtr/{name} --for=condition=Finished --timeout=150s")).run();
+        self.status_when(name, "Finished", |status| {
+            status
+                .conditions
+                .iter()
+                .any(|condition| condition.type_ == "Finished" && condition.status == "True")
+        });
         self.status(name)
     }
 
@@ -118,9 +188,9 @@ impl Sandbox {
         self.apply(&run).args(["--server-side", "--subresource=status"]).run();
     }
 
-    fn run_of(&self, workload: &str) -> Option<TrainingRun> {
+    pub fn run_of(&self, workload: &str) -> Option<TrainingRun> {
         let runs: Vec<TrainingRun> =
-            serde_json::from_value(self.kubectl("get trainingruns").json()["items"].take()).unwrap();
+            serde_json::from_value(api::get(&self.path("trainingruns")).unwrap()["items"].take()).unwrap();
         runs.into_iter().find(|run| run.spec.workload.name == workload)
     }
 
@@ -158,37 +228,18 @@ impl Drop for Sandbox {
         }
         if self.owned {
             // The pods first: a namespace takes its time, and they would use CPU meanwhile.
-            let _ = self.kubectl("delete jobs,deployments,pods --selector=test --wait=false").attempt();
-            let _ = kubectl(&format!("delete namespace {} --wait=false", self.name)).attempt();
-        }
-    }
-}
-
-#[track_caller]
-pub fn assert_failed(status: &Status, reason: Reason, words: &str) {
-    assert_eq!((status.phase, status.reason), (Phase::Failed, Some(reason)), "{status:?}");
-    assert!(status.message.contains(words), "expected {words:?} in {:?}", status.message);
-    assert_eq!(status.trace_path, "");
-}
-
-/// Every process's entry, by rank, pod and pid.
-pub fn traces(status: &Status) -> Vec<TraceEntry> {
-    let mut traces: Vec<_> = status.nodes.iter().flat_map(|entry| entry.traces.clone()).collect();
-    traces.sort_by_key(|trace| (trace.rank, trace.pod.clone(), trace.pid));
-    traces
-}
-
-/// Objects are merged, arrays are joined, and anything else is replaced.
-pub fn merged(base: Value, patch: Value) -> Value {
-    match (base, patch) {
-        (Value::Object(mut base), Value::Object(patch)) => {
-            for (key, value) in patch {
-                let old = base.remove(&key).unwrap_or_default();
-                base.insert(key, merged(old, value));
+            for collection in [
+                "/apis/batch/v1/NAMESPACE/jobs",
+                "/apis/apps/v1/NAMESPACE/deployments",
+                "/api/v1/NAMESPACE/pods",
+            ] {
+                let path = collection.replace("NAMESPACE", &format!("namespaces/{}", self.name));
+                let _ = api::delete(&format!("{path}?labelSelector=test&propagationPolicy=Background"));
             }
-            base.into()
+            let _ = api::delete(&format!("/api/v1/namespaces/{}", self.name));
         }
-        (Value::Array(base), Value::Array(patch)) => [base, patch].concat().into(),
-        (_, patch) => patch,
+        if let Some(history) = self.history.get().filter(|_| !std::thread::panicking()) {
+            history.assert_finished_stays_finished();
+        }
     }
 }

@@ -87,7 +87,8 @@ fn a_ttl_deletes_a_request_unless_a_tool_would_make_it_again() {
     ]);
     until("the deletion", || team.kubectl("get gtr/plain").attempt().err());
     for (name, tool) in [("argo", "Argo CD"), ("flux", "Flux"), ("helm", "Helm")] {
-        assert!(team.finished(name).warnings[0].contains(&format!("ignored: {tool} manages")));
+        let warned = team.status_when(name, "a warning", |status| !status.warnings.is_empty());
+        assert!(warned.warnings[0].contains(&format!("ignored: {tool} manages")));
     }
     assert_eq!(team.finished("without").warnings, [""; 0]);
 }

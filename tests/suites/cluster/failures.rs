@@ -90,9 +90,10 @@ fn a_process_that_has_ended_or_is_frozen_is_told_from_one_that_never_was() {
 
 #[test]
 fn a_trace_folder_that_cannot_take_the_trace_is_named() {
-    let folder = |name, path: &str| server(name, "").env("KINETO_ONDEMAND_TRACE_DIR", path);
+    let polling = |name| Trainer::new(name, "swallower.py");
+    let folder = |name, path: &str| polling(name).env("KINETO_ONDEMAND_TRACE_DIR", path);
     let read_only =
-        server("read-only", "").container(json!({"securityContext": {"readOnlyRootFilesystem": true}}));
+        polling("read-only").container(json!({"securityContext": {"readOnlyRootFilesystem": true}}));
     let not_writable = |trainer, words| (trainer, json!({}), Reason::TraceFolderNotWritable, words);
     let team = expect_failures(vec![
         not_writable(read_only, "/tmp is on a read-only file system"),
@@ -100,6 +101,7 @@ fn a_trace_folder_that_cannot_take_the_trace_is_named() {
         not_writable(folder("injected", "/tmp\nPROFILE_MEMORY=true"), "Name a plainer folder"),
     ]);
     team.assert_unharmed("injected");
+    assert!(!team.log("injected").contains("with a config"));
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! A trace must not get a pod killed or evicted.
 
 use gputrace_api::Reason;
-use gputrace_tests::Sandbox;
 use gputrace_tests::cluster::Trainer;
+use gputrace_tests::{Sandbox, warnings};
 use serde_json::{Value, json};
 
 use crate::pod;
@@ -22,7 +22,7 @@ fn memory_in_use_stops_a_trace_and_cache_does_not() {
         .volume("disk", "/disk", json!({"emptyDir": {}}))
         .volume("shm", "/shm", shared)]);
     team.exec("a", "dd if=/dev/zero of=/disk/cache bs=1M count=700 conv=fsync").run();
-    assert_eq!(team.trace(pod("a", json!({}))).warnings, [""; 0]);
+    assert_eq!(warnings(&team.trace(pod("a", json!({})))), [""; 0]);
     team.expect_failure(pod("a", json!({"duration": "3s"})), Reason::LowMemory, "may take 960 MiB");
 
     team.exec("a", "dd if=/dev/zero of=/shm/data bs=1M count=400").run();
@@ -41,7 +41,7 @@ fn a_trace_file_may_not_near_an_ephemeral_storage_limit() {
         small_volume,
     ]);
     team.expect_failure(pod("volume", json!({})), Reason::LowEphemeralStorage, "sizeLimit of the volume tmp");
-    assert_eq!(team.trace(pod("a", json!({}))).warnings, [""; 0]);
+    assert_eq!(warnings(&team.trace(pod("a", json!({})))), [""; 0]);
 
     for (file, limit) in [("/tmp/data", "the container's"), ("/disk/data", "the pod's")] {
         team.exec("a", &format!("rm -f /tmp/data; dd if=/dev/zero of={file} bs=1M count=90")).run();

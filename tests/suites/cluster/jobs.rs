@@ -2,7 +2,7 @@
 
 use gputrace_api::{Phase, Reason};
 use gputrace_tests::cluster::{Trainer, events, example_job, read_trace};
-use gputrace_tests::{Sandbox, Status, merged, traces, until};
+use gputrace_tests::{Sandbox, Status, merged, traces, until, warnings};
 use serde_json::{Value, json};
 
 use crate::all;
@@ -13,6 +13,14 @@ fn example(more: Value) -> Value {
 
 fn ranks(status: &Status) -> Vec<i32> {
     traces(status).iter().map(|trace| trace.rank.unwrap()).collect()
+}
+
+/// When the profiler began to record, by the node's clock.
+fn start_microseconds(trace: &Value) -> i64 {
+    let events = trace["traceEvents"].as_array().unwrap();
+    let start = events.iter().find(|event| event["name"] == "Iteration Start: PyTorch Profiler").unwrap();
+    let offset: i64 = format!("{:.0}", start["ts"].as_f64().unwrap()).parse().unwrap();
+    trace["baseTimeNanoseconds"].as_i64().unwrap() / 1000 + offset
 }
 
 #[test]
@@ -37,14 +45,20 @@ fn the_example_job_is_traced_in_step() {
     let team = Sandbox::for_pods();
     team.kubectl("apply --filename=-").input(example_job()).run();
     team.kubectl("label job/example-train test=job").run();
-    until("the job to step", || team.log("job/example-train").contains("step 20").then_some(()));
-    let timed = team.trace(example(json!({})));
-    assert_eq!((ranks(&timed), timed.nodes.len(), &timed.warnings), (vec![0, 1, 2, 3], 2, &vec![]));
-    assert!(timed.start_skew_microseconds.is_some());
-    for trace in traces(&timed) {
-        assert!(trace.path.starts_with(&format!("{}/", timed.trace_path)));
-        assert!(!events(&read_trace(&timed, &trace.path), "gloo:all_reduce").is_empty());
+    team.until_example_logged("step 20");
+    let timed = team.trace(example(json!({"duration": "2s"})));
+    assert_eq!((ranks(&timed), timed.nodes.len(), warnings(&timed)), (vec![0, 1, 2, 3], 2, vec![]));
+    let (mut starts, mut steps) = (Vec::new(), Vec::new());
+    for entry in traces(&timed) {
+        assert!(entry.path.starts_with(&format!("{}/", timed.trace_path)));
+        let trace = read_trace(&timed, &entry.path);
+        assert!(!events(&trace, "gloo:all_reduce").is_empty());
+        starts.push(start_microseconds(&trace));
+        steps.push(events(&trace, "example step"));
     }
+    assert!(steps[0].iter().any(|step| steps.iter().all(|of_rank| of_rank.contains(step))), "{steps:?}");
+    let skew = starts.iter().max().unwrap() - starts.iter().min().unwrap();
+    assert!(timed.start_skew_microseconds.unwrap().abs_diff(skew) <= 2, "{starts:?} {timed:?}");
 
     let stepped = team.trace(example(json!({"iterations": 3})));
     let steps: Vec<_> = traces(&stepped)

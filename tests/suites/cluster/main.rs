@@ -1,15 +1,20 @@
 //! The chart on real kubelets, tracing real PyTorch pods.
 //!
-//! The tests in `alone` break gputrace or the cluster, so they run one at a time, after the others.
+//! The tests in `alone`, `faults`, `settings` and `long` disturb a whole cluster, so each of these groups
+//! runs one test at a time. The others share a cluster with the chart's default values.
 
 mod alone;
 mod failures;
+mod faults;
 mod headroom;
 mod jobs;
+mod long;
 mod plugin;
 mod pods;
 mod roles;
 mod runs;
+mod servers;
+mod settings;
 mod turns;
 
 use gputrace_tests::merged;

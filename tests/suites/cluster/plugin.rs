@@ -131,7 +131,7 @@ fn only_a_live_ticket_of_the_namespace_opens_its_traces() {
     for (sandbox, name, seconds) in [(&team, "good", 600), (&team, "old", 1), (&other, "theirs", 600)] {
         sandbox.apply(&json!(GpuTraceTicket::issue(name, "token", seconds))).run();
     }
-    team.apply(&json!(GpuTraceTicket::issue("old", "token", 600))).fails_with("cannot be edited");
+    team.apply(&json!(GpuTraceTicket::issue("good", "token", 601))).fails_with("cannot be edited");
     team.apply(&json!(GpuTraceTicket::issue("long", "token", 3601))).fails_with("from 1 to 3600");
     let (path, node) = (&traces(&status)[0].path, &status.nodes[0].name);
     let file = format!("{}?node={node}", path.split_once(&format!("{}/", team.name)).unwrap().1);

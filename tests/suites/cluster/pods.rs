@@ -2,7 +2,7 @@
 
 use gputrace_api::{Phase, Reason};
 use gputrace_tests::cluster::{self, NAMESPACE, Process, Trainer, events, nodes, on_node, read_trace};
-use gputrace_tests::{Sandbox, kubectl, repository, traces, until};
+use gputrace_tests::{Sandbox, kubectl, repository, traces, until, warnings};
 use serde_json::json;
 
 use crate::pod;
@@ -22,13 +22,15 @@ fn of_two_pods_that_are_both_pid_1_with_only_the_variable_the_named_one_is_trace
         entry.path.starts_with(&format!("/var/lib/gputrace/{}/trace-", team.name))
             && entry.path.ends_with(".pt.trace.json.gz")
     );
-    assert_eq!((&by_duration.trace_path, &by_duration.warnings), (&entry.path, &vec![]));
+    assert_eq!((&by_duration.trace_path, warnings(&by_duration)), (&entry.path, vec![]));
     let trace = read_trace(&by_duration, &entry.path);
     assert!(!events(&trace, "work of a").is_empty() && !events(&trace, "aten::mm").is_empty());
     assert!(trace.to_string().contains("Input Dims"));
 
     let by_steps = team.trace(pod("a", json!({"iterations": 3})));
-    assert_eq!(events(&read_trace(&by_steps, &by_steps.trace_path), "work of "), ["work of a"; 3]);
+    let work = events(&read_trace(&by_steps, &by_steps.trace_path), "work of ");
+    // libkineto stops on another thread, by when the next step may have begun.
+    assert!(work == ["work of a"; 3] || work == ["work of a"; 4], "{work:?}");
 
     let host_pid: i32 = Process::of_pod(&team.name, "a").pid.parse().unwrap();
     let by_node = json!({"target": {"node": nodes()[0], "pids": [host_pid]}});
@@ -61,6 +63,9 @@ fn a_request_that_comes_with_its_pod_waits_for_it_and_each_phase_is_an_event() {
     team.create_all([manifest.clone(), Trainer::new("a", "trainer.py").with(slow).0]);
     assert_eq!(team.until_reason("early", Reason::PodNotRunning).phase, Phase::Pending);
     let status = team.succeeded("early");
+    let mut history: Vec<_> = team.history("early").iter().map(|status| status.phase).collect();
+    history.dedup();
+    assert_eq!(history, [Phase::Pending, Phase::Tracing, Phase::Succeeded]);
 
     let phases = || {
         team.kubectl(
@@ -211,6 +216,7 @@ fn helm_install_wait_waits_for_the_trace() {
 
 #[test]
 fn a_gpu_node_names_its_agent_and_is_owned_by_its_node() {
+    cluster::install(json!({}));
     let node = &nodes()[1];
     let published = kubectl(&format!("get gpunode/{node}")).json();
     let owner = &published["metadata"]["ownerReferences"][0];

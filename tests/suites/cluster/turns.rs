@@ -38,7 +38,9 @@ fn a_config_that_is_withdrawn_before_the_poll_never_reaches_the_process() {
     let team = Sandbox::for_pods();
     team.start([Trainer::new("a", "swallower.py 12")]);
     let answers = |count| {
-        gputrace_tests::until("a poll", || (team.log("a").matches("answered").count() >= count).then_some(()))
+        gputrace_tests::until("a poll", || {
+            (team.log("a").matches("answered").count() >= count).then_some(())
+        });
     };
     answers(2);
     let name = team.request(pod("a", json!({})));

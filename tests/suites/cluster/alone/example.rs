@@ -1,23 +1,31 @@
-//! The example job, as a user meets it. It runs alone, because a busy machine makes stragglers of its own.
+//! The example job, as a user meets it.
 
 use gputrace_api::run::RunState::{Aborted, Errored, Running};
 use gputrace_tests::browser::{Browser, dashboard};
 use gputrace_tests::cluster::example_job;
 use gputrace_tests::plugin::{User, open_trace};
-use gputrace_tests::{Sandbox, kubectl, until};
+use gputrace_tests::{OnDrop, Sandbox, kubectl, until};
 use serde_json::json;
+
+/// A busy machine makes stragglers of its own, so this one is far slower than they are, and is traced for
+/// many steps.
+const SLOW_RANK: &str = "- {name: SLOW_RANK, value: '2'}\n        - {name: SLOW_MS, value: '400'}";
+/// The page of a request's progress also shows for this long, in which the browser asks for it three times.
+const DURATION: &str = "6s";
 
 #[test]
 fn one_command_names_the_slow_rank_and_the_run_follows_a_restart_and_a_deletion() {
     let team = Sandbox::for_pods();
     let user = team.user("edit");
     team.kubectl("apply --filename=-")
-        .input(example_job().replace("- name: USER", "- {name: SLOW_RANK, value: '2'}\n        - name: USER"))
+        .input(example_job().replace("- name: USER", &format!("{SLOW_RANK}\n        - name: USER")))
         .run();
     team.kubectl("label job/example-train test=job").run();
-    until("the job to step", || team.log("job/example-train").contains("step 20").then_some(()));
+    team.until_example_logged("step 0");
 
-    let said = user.plugin("run job/example-train --name slow --output-dir out").run();
+    let said = user
+        .plugin(&format!("run job/example-train --duration {DURATION} --name slow --output-dir out"))
+        .run();
     let verdict = said.lines().last().unwrap().to_lowercase();
     assert!(
         verdict.starts_with("verdict:") && verdict.contains("rank 2") && verdict.contains("data"),
@@ -64,13 +72,18 @@ fn in_the_browser(user: &User) {
     browser.look("runs");
     browser.click("example-train");
     browser.until_shown("median");
-    kubectl("--namespace=gputrace delete pods --selector=app.kubernetes.io/component=operator --wait=false")
-        .run();
+    let scale = |replicas| {
+        kubectl(&format!("--namespace=gputrace scale deployment/gputrace-operator --replicas={replicas}"))
+    };
+    scale(0).run();
+    let restart = OnDrop::new(scale(1));
     browser.until_shown("No live figures");
+    drop(restart);
     browser.until_shown("Ranks by CPU");
     assert_eq!(browser.eval("document.querySelectorAll('.heat span').length"), 4);
     browser.look("run");
 
+    browser.fill("duration", DURATION);
     browser.click("Trace");
     browser.until_shown("Progress");
     browser.look("progress");

@@ -1,7 +1,7 @@
-mod chart;
+//! With the chart's default values, and nothing else on the cluster.
+
 mod example;
-mod faults;
-mod gpus;
 mod hostile;
-mod soak;
-mod storage;
+mod runs;
+// It changes the values, and tests run in the order of their names.
+mod upgrade;

@@ -1,11 +1,11 @@
 //! A real S3 server that works, stalls and refuses; retention; and deletion.
 
 use gputrace_api::storage::StorageState::{self, Expired, NodeGone, OnNode, UploadFailing, Uploaded};
-use gputrace_tests::cluster::{self, Process, Reinstall, Trainer, nodes, on_node};
+use gputrace_tests::cluster::{self, Process, Trainer, nodes, on_node};
 use gputrace_tests::plugin::open_trace;
 use gputrace_tests::s3::S3;
 use gputrace_tests::{Sandbox, Status, kubectl, traces, until};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::pod;
 
@@ -22,12 +22,11 @@ fn on_disk(team: &Sandbox) -> String {
 
 #[test]
 fn traces_reach_the_bucket_through_a_refusal_a_restart_and_a_stop_and_expire_there() {
-    let (team, _restore, s3) = (Sandbox::for_pods(), Reinstall, S3::start());
-    let user = team.user("edit");
-    team.start([Trainer::new("a", "bulk.py 40 1 noise").on(1), Trainer::new("b", "bulk.py 1 1").on(1)]);
-
+    let (team, s3) = (Sandbox::create().with_workloads(), S3::start());
     let wrong_key = json!({"env": {"AWS_SECRET_ACCESS_KEY": "wrong-password"}});
     cluster::install(s3.values(wrong_key));
+    let user = team.user("edit");
+    team.start([Trainer::new("a", "bulk.py 40 1 noise").on(1), Trainer::new("b", "bulk.py 1 1").on(1)]);
     user.plugin("run b --name refused").run();
     let refused = until_storage(&team, "refused", UploadFailing);
     let message = refused.storage.unwrap().message;
@@ -45,14 +44,14 @@ fn traces_reach_the_bucket_through_a_refusal_a_restart_and_a_stop_and_expire_the
 
     // The store hangs, and the agent is told to stop while its upload of several parts waits.
     let agent = Process::agent(&nodes()[1]);
-    s3.0.signal("STOP");
+    let frozen = s3.0.freeze();
     team.apply(&Sandbox::manifest("large", pod("a", json!({})))).run();
     team.status_when("large", "an upload", |status| traces(status).iter().any(|t| t.storage.awaits_upload()));
-    kubectl(r#"--namespace=gputrace patch daemonset/gputrace-agent --patch={"spec":{"template":{"spec":{"nodeSelector":{"no":"node"}}}}}"#).run();
+    cluster::patch_agents(json!({"template": {"spec": {"nodeSelector": {"no": "node"}}}}));
     until("SIGTERM", || {
         Sandbox::borrow("gputrace").log(&agent.pod).contains("finishing uploads").then_some(())
     });
-    s3.0.signal("CONT");
+    drop(frozen);
     kubectl(&format!("--namespace=gputrace wait pod/{} --for=delete --timeout=100s", agent.pod)).run();
     assert!(traces(&until_storage(&team, "large", Uploaded))[0].size_bytes > Some(16 << 20));
     user.plugin("get large").run();
@@ -77,29 +76,37 @@ fn traces_reach_the_bucket_through_a_refusal_a_restart_and_a_stop_and_expire_the
     until("the objects to go", || (!has("/erased-")).then_some(()));
 }
 
+/// With room for one trace of the next test on each node.
+pub fn small_disk_values() -> Value {
+    json!({"storage": {"onDelete": "Delete", "retention": {"nodeMiB": 2}}})
+}
+
 #[test]
-fn a_request_says_when_its_traces_expired_or_went_with_their_node() {
-    let (team, _restore) = (Sandbox::for_pods(), Reinstall);
+fn when_its_traces_expire_or_go_with_their_node_a_request_says_so() {
+    cluster::install(small_disk_values());
+    let team = Sandbox::create().with_workloads();
     team.start([Trainer::new("a", "bulk.py 2 1 noise").on(1)]);
-    let [old, new] = ["old", "new"].map(|name| {
+    let store = |name| {
         team.apply(&Sandbox::manifest(name, pod("a", json!({})))).run();
         until_storage(&team, name, OnNode).trace_path
-    });
+    };
+    let old = store("old");
     on_node(&nodes()[1], &format!("cp /proc/1/root{old} /proc/1/root{old}.mine")).run();
+    let new = store("new");
 
-    cluster::install(json!({"storage": {"onDelete": "Delete", "retention": {"nodeMiB": 2}}}));
     assert!(until_storage(&team, "old", Expired).storage.unwrap().message.contains("storage.retention"));
     assert!(on_disk(&team).contains(&new));
-    until_storage(&team, "new", OnNode);
+    assert_eq!(team.status("new").storage.unwrap().state, OnNode);
 
     // Frozen, the agent cannot publish its node again.
     let agent = Process::agent(&nodes()[1]);
-    agent.signal("STOP");
+    let frozen = agent.freeze();
     kubectl(&format!("delete gpunode/{}", nodes()[1])).run();
     until_storage(&team, "new", NodeGone);
-    agent.signal("CONT");
+    drop(frozen);
     until_storage(&team, "new", OnNode);
 
     team.kubectl("delete gtr/new").run();
     until("only the foreign file", || (on_disk(&team) == format!("/proc/1/root{old}.mine")).then_some(()));
+    on_node(&nodes()[1], &format!("rm -r /proc/1/root/var/lib/gputrace/{}", team.name)).run();
 }

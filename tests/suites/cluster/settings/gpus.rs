@@ -1,9 +1,9 @@
 //! Real pods and a real agent on simulated GPUs.
 
 use gputrace_api::Reason;
-use gputrace_api::run::RunState::{Aborted, Running};
 use gputrace_tests::browser::{Browser, dashboard};
-use gputrace_tests::cluster::{self, Process, Reinstall, Trainer, nodes, on_node};
+use gputrace_tests::cluster::{self, Process, Trainer, nodes, on_node};
+use gputrace_tests::plugin::User;
 use gputrace_tests::{Sandbox, gpus, kubectl, traces, until};
 use serde_json::{Value, json};
 
@@ -15,7 +15,9 @@ fn inventory(node: &str) -> Value {
 
 #[test]
 fn four_pods_that_share_a_gpu_each_show_their_own_memory() {
-    let (team, other, node, _restore) = (Sandbox::for_pods(), Sandbox::create(), &nodes()[1], Reinstall);
+    let (team, other, node) = (Sandbox::create().with_workloads(), Sandbox::create(), &nodes()[1]);
+    gpus::install(node, &json!([{"name": "NVIDIA A100-SXM4-80GB"}, {"name": "NVIDIA L4"}]));
+    cluster::install(gpus::values(json!({"dcgmMetrics": true, "labelNodes": true})));
     let (user, stranger) = (team.user("edit"), other.user("edit"));
     let names = ["a", "b", "c", "d"];
     let forked =
@@ -32,8 +34,7 @@ fn four_pods_that_share_a_gpu_each_show_their_own_memory() {
         {"name": "NVIDIA A100-SXM4-80GB", "processes": processes, "temperature": 91, "throttle": ["HardwareThermal"]},
         {"name": "NVIDIA L4", "processes": [{"pid": pid("forked"), "memoryMiB": 1}]},
     ]);
-    gpus::install(node, &scene);
-    cluster::install(gpus::values(json!({"dcgmMetrics": true, "labelNodes": true})));
+    gpus::set(node, &scene);
 
     until("the inventory", || {
         (inventory(node)["acceleratorTypes"] == json!(["A100-80GB-SXM4", "L4"])).then_some(())
@@ -72,15 +73,7 @@ fn four_pods_that_share_a_gpu_each_show_their_own_memory() {
         "{log}"
     );
 
-    let ((_server, url), browser) = (dashboard(user.plugin("ui")), Browser::start(&user.path("logs")));
-    browser.open(&format!("{url}nodes"));
-    assert!(browser.until_shown("a, b, c, d").contains("throttled"));
-    browser.look("nodes");
-    browser.click("Runs");
-    browser.click("c");
-    assert!(browser.until_shown("Ranks by GPU use").contains("3.00 GiB"));
-    browser.look("run-on-gpus");
-    drop(browser);
+    in_the_browser(&user);
 
     let traced = team.trace(pod("a", json!({})));
     let samples = on_node(node, &format!("cat /proc/1/root{}.gpus", traced.trace_path)).run();
@@ -104,6 +97,28 @@ fn four_pods_that_share_a_gpu_each_show_their_own_memory() {
         "type L4",
     );
 
+    the_label_follows_the_declared_count(node);
+
+    (scene[0]["hang"], scene[1]["lost"]) = (json!(["all"]), json!(true));
+    gpus::set(node, &scene);
+    until("both faults", || {
+        Some(user.plugin("nodes").run()).filter(|text| text.contains("Stale") && text.contains("Lost"))
+    });
+    team.trace(pod("b", json!({})));
+}
+
+fn in_the_browser(user: &User) {
+    let ((_server, url), browser) = (dashboard(user.plugin("ui")), Browser::start(&user.path("logs")));
+    browser.open(&format!("{url}nodes"));
+    assert!(browser.until_shown("a, b, c, d").contains("throttled"));
+    browser.look("nodes");
+    browser.click("Runs");
+    browser.click("c");
+    assert!(browser.until_shown("Ranks by GPU use").contains("3.00 GiB"));
+    browser.look("run-on-gpus");
+}
+
+fn the_label_follows_the_declared_count(node: &str) {
     let label = || {
         kubectl(&format!("get node/{node}")).json()["metadata"]["labels"]["gputrace.dev/accelerator-type"]
             .take()
@@ -124,47 +139,4 @@ fn four_pods_that_share_a_gpu_each_show_their_own_memory() {
     declare("=0");
     until("no label", || label().is_null().then_some(()));
     declare("-");
-
-    (scene[0]["hang"], scene[1]["lost"]) = (json!(["all"]), json!(true));
-    gpus::set(node, &scene);
-    until("both faults", || {
-        Some(user.plugin("nodes").run()).filter(|text| text.contains("Stale") && text.contains("Lost"))
-    });
-    team.trace(pod("b", json!({})));
-}
-
-#[test]
-fn a_run_is_aborted_also_when_the_operator_was_away_and_a_frozen_agent_leaves_a_gap() {
-    let (team, _restore) = (Sandbox::for_pods(), Reinstall);
-    let user = team.user("edit");
-    team.start([("a", 0), ("b", 1), ("c", 0)].map(|(name, node)| Trainer::new(name, "bulk.py 1 1").on(node)));
-    for name in ["a", "b", "c"] {
-        team.run_when(name, |run| run.worker_count == 1);
-    }
-    let agent = Process::agent(&nodes()[1]);
-    agent.signal("STOP");
-    let live = user.plugin("top").json();
-    assert_eq!(
-        (live["workers"].as_array().unwrap().len(), &live["gaps"][0]["node"]),
-        (2, &json!(nodes()[1]))
-    );
-    assert_eq!(team.run_when("b", |_| true).state, Running);
-
-    kubectl("--namespace=gputrace scale deployment/gputrace-operator --replicas=0").run();
-    kubectl("--namespace=gputrace wait pods --selector=app.kubernetes.io/component=operator --for=delete")
-        .run();
-    team.kubectl("delete pod/a").run();
-    kubectl(&format!("delete gpunode/{}", nodes()[1])).run();
-    kubectl("--namespace=gputrace scale deployment/gputrace-operator --replicas=1").run();
-    assert!(team.run_when("a", |run| run.state == Aborted).detail.contains("deleted"));
-    assert!(team.run_when("b", |run| run.state == Aborted).detail.contains("vanished"));
-    agent.signal("CONT");
-
-    // The agents restart too, which ends no worker.
-    cluster::install(json!({"runs": {"keepFor": "1s"}, "logging": {"level": "info,h2=warn"}}));
-    team.run_when("b", |run| run.state == Running);
-    until("the ended run to go", || {
-        (team.kubectl("get trainingruns --output=name").run().lines().count() == 2).then_some(())
-    });
-    assert_eq!(team.run_when("c", |run| run.state == Running).attempt_count, 1);
 }

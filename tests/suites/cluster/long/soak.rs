@@ -1,14 +1,15 @@
-//! Many requests, while pods, an agent and the operator are killed. `make soak` runs the long form.
+//! Many requests, while pods, an agent and the operator are killed.
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use gputrace_api::{Phase, TraceState};
-use gputrace_tests::cluster::{self, Process, Reinstall, Trainer, Usage, nodes, on_node, read_trace};
-use gputrace_tests::{Sandbox, Status, kubectl, traces, until};
+use gputrace_tests::cluster::{self, Process, Trainer, nodes, on_node, read_trace};
+use gputrace_tests::{Sandbox, kubectl, traces, until};
 use serde_json::json;
 
+use super::growth::Samples;
 use crate::pod;
 
 const PODS: usize = 10;
@@ -35,16 +36,9 @@ fn kill(process: &Process, namespace: &str) {
     kubectl(&format!("--namespace={namespace} delete pod/{} --grace-period=1", process.pod)).run();
 }
 
-fn is_flat(process: &Process, before: Usage) -> bool {
-    let now = process.usage();
-    now.resident_kib <= before.resident_kib + 8000
-        && now.descriptors <= before.descriptors + 5
-        && now.threads <= before.threads + 5
-}
-
 #[test]
 fn every_request_ends_in_a_true_state_and_nothing_grows() {
-    let (team, _restore) = (Sandbox::for_pods(), Reinstall);
+    let team = Sandbox::create().with_workloads();
     // The annotation restarts the agents: a running one gets its ConfigMap only within a minute or so.
     cluster::install(
         json!({"storage": {"onDelete": "Delete"}, "agent": {"podAnnotations": {"test": "soak"}, "baseConfig": "ACTIVITIES_DURATION_MSECS=200\nACTIVITIES_WARMUP_PERIOD_SECS=0\nPROFILE_REPORT_INPUT_SHAPES=true"}}),
@@ -55,9 +49,11 @@ fn every_request_ends_in_a_true_state_and_nothing_grows() {
     let disk = || {
         on_node(&nodes()[0], "du -sk /proc/1/root/var/lib/gputrace | cut -f1").run().parse::<u64>().unwrap()
     };
-    let (mut usage, mut ids, mut ended_by_kill) = (Vec::new(), HashSet::new(), 0);
+    let (mut ids, mut ended_by_kill) = (HashSet::new(), 0);
+    let (mut of_agent, mut of_operator, mut first_disk) = (Samples::new(ROUND), Samples::new(ROUND), None);
 
-    let (rounds, mut operator) = (setting("GPUTRACE_SOAK_REQUESTS", 3 * ROUND) / ROUND, None);
+    let (rounds, mut operator) = (setting("GPUTRACE_SOAK_REQUESTS", 1000) / ROUND, None);
+    assert!(rounds >= 20, "set GPUTRACE_SOAK_REQUESTS to 400 or more: fewer cannot show a leak");
     for round in 0..rounds {
         let name = |index: usize| format!("r{round}-{index}");
         team.create_all(
@@ -68,17 +64,16 @@ fn every_request_ends_in_a_true_state_and_nothing_grows() {
         let victim = (round % 3 == 1).then(|| random((round, "pod"), PODS));
         match victim {
             Some(index) => kill(&Process::of_pod(&team.name, &format!("p{index}")), &team.name),
-            // The operator lives through the second half, to show what grows in it.
-            None if round % 3 == 0 && round < rounds / 2 => kill(&Process::leader(), cluster::NAMESPACE),
+            // The operator lives through the last three quarters, to show what grows in it.
+            None if round % 3 == 0 && round < rounds / 4 => kill(&Process::leader(), cluster::NAMESPACE),
             None => kill(&Process::agent(&nodes()[1]), cluster::NAMESPACE),
         }
         if let Some(index) = victim {
             team.start([trainer(index)]);
         }
-        team.kubectl("wait gtr --all --for=condition=Finished --timeout=150s").run();
 
-        for request in team.kubectl("get gtr").json()["items"].as_array().unwrap() {
-            let status: Status = serde_json::from_value(request["status"].clone()).unwrap();
+        for index in 0..ROUND {
+            let status = team.finished(&name(index));
             if status.phase == Phase::Succeeded {
                 let [trace] = &traces(&status)[..] else { panic!("{status:?}") };
                 assert!(
@@ -90,29 +85,31 @@ fn every_request_ends_in_a_true_state_and_nothing_grows() {
                     "the base config holds"
                 );
             } else {
-                let was_killed =
-                    victim.is_some_and(|index| request["spec"]["target"]["pod"] == format!("p{index}"));
+                let was_killed = victim == Some(index % PODS);
                 assert!(was_killed && status.reason.is_some() && status.trace_path.is_empty(), "{status:?}");
                 ended_by_kill += 1;
             }
         }
         team.kubectl("delete gtr --all --wait=false").run();
-        usage.push((witness.usage(), disk()));
-        println!(
-            "round {round}: {} verified, {ended_by_kill} ended by a killed pod; agent {:?} KiB on disk",
-            ids.len(),
-            usage[round]
-        );
-        if round >= rounds / 2 {
-            let (leader, _) = operator.get_or_insert_with(|| (Process::leader(), Process::leader().usage()));
-            println!("  operator {:?}", leader.usage());
+        println!("round {round}: {} verified, {ended_by_kill} ended by a killed pod", ids.len());
+        // The first rounds fill caches and pools.
+        if round >= rounds / 4 {
+            first_disk.get_or_insert_with(disk);
+            println!("  agent {:?}, {} KiB on disk", of_agent.add(witness.usage()), disk());
+        }
+        if round >= rounds * 3 / 8 {
+            println!(
+                "  operator {:?}",
+                of_operator.add(operator.get_or_insert_with(Process::leader).usage())
+            );
         }
     }
 
     (0..PODS).for_each(|index| team.assert_unharmed(&format!("p{index}")));
-    let ((first, first_disk), (leader, at_half)) = (usage[usage.len() / 4], operator.unwrap());
-    until(&format!("no more use than {first:?}, {first_disk} KiB and {at_half:?}"), || {
-        (is_flat(&witness, first) && is_flat(&leader, at_half) && disk() <= first_disk + 1000).then_some(())
+    assert_eq!((of_agent.leak(), of_operator.leak()), (None, None), "of the agent, and of the operator");
+    let first_disk = first_disk.unwrap();
+    until(&format!("no more than about {first_disk} KiB on disk"), || {
+        (disk() <= first_disk + 1000).then_some(())
     });
     cluster::until_rolled_out();
 }

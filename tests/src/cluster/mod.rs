@@ -1,0 +1,14 @@
+//! A cluster with kubelets: its nodes, the chart on it, and PyTorch pods.
+
+mod chart;
+mod node;
+mod process;
+mod trace;
+mod trainer;
+
+pub use chart::{NAMESPACE, chart_values, helm_release, install, patch_agents, until_rolled_out};
+pub(crate) use node::TOOLS;
+pub use node::{lab, nodes, on_node, pytorch_image, setting};
+pub use process::{Process, Usage};
+pub use trace::{events, read_trace};
+pub use trainer::{Trainer, example_job};
