@@ -1,4 +1,4 @@
-.PHONY: help demo test lint bench soak fuzz compat gpu-check cluster-up cluster-down images crds dist
+.PHONY: help demo test test-long lint bench soak fuzz compat gpu-check cluster-up cluster-down images crds dist
 
 help: ## List these
 	@grep -E '^[a-z-]+:.*##' Makefile | sed 's/:.*## /\t/' | expand -t 15
@@ -6,8 +6,11 @@ help: ## List these
 demo: ## Trace a real PyTorch script through a real API server, as an ordinary user
 	@scripts/demo.sh
 
-test: ## Run every test that this machine can
+test: ## Run every test that this machine can, but for the long ones
 	@scripts/test.sh
+
+test-long: ## Run the tests that take long: the upgrade from the previous release, 200 traces, the soak (needs root)
+	@scripts/test.sh long
 
 lint: ## Check formats, lints and types
 	@scripts/lint.sh
@@ -16,7 +19,7 @@ bench: ## Measure every figure in the docs (needs root)
 	@scripts/bench.sh
 
 soak: ## Make 1,000 requests while pods, agents and the operator are killed (needs root)
-	@GPUTRACE_SOAK_REQUESTS=1000 scripts/test.sh cluster alone::soak --nocapture
+	@scripts/test.sh cluster long::soak --nocapture
 
 fuzz: ## Fuzz each parser for SECONDS, by default 60 (needs cargo-fuzz)
 	@scripts/fuzz.sh $(SECONDS)

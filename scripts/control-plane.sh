@@ -39,7 +39,7 @@ END
 peer=http://127.0.0.1:$peer_port etcd=http://127.0.0.1:$etcd_port
 start etcd etcd --data-dir "$LOGS/etcd" --logger zap --listen-client-urls "$etcd" --advertise-client-urls "$etcd" \
     --listen-peer-urls "$peer" --initial-advertise-peer-urls "$peer" --initial-cluster "default=$peer"
-start apiserver kube-apiserver --etcd-servers "$etcd" --cert-dir "$LOGS" --secure-port "$api_port" \
+start apiserver env GOGC=400 kube-apiserver --etcd-servers "$etcd" --cert-dir "$LOGS" --secure-port "$api_port" \
     --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --endpoint-reconciler-type none \
     --service-cluster-ip-range 10.78.0.0/24 --token-auth-file "$LOGS/tokens.csv" --authorization-mode RBAC \
     --disable-admission-plugins ServiceAccount \

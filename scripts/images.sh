@@ -15,25 +15,13 @@ need busybox busybox-static
 OUT=$DEV/images
 rm -rf "$OUT"
 
-# add_program ROOTFS FILE DESTINATION: with the libraries that it loads.
-add_program() {
-    local library
-    install -D "$2" "$1$3"
-    for library in $(ldd "$2" 2>/dev/null | grep -o '/[^ ]*'); do install -D "$library" "$1$library"; done
-}
-
 add_shell() {
     local applet
     add_program "$1" "$(command -v busybox)" /bin/busybox
     for applet in $(busybox --list); do [[ -e $1/bin/$applet ]] || ln -s busybox "$1/bin/$applet"; done
 }
 
-install -D -m 644 -t "$OUT/gputrace/etc/ssl/certs" /etc/ssl/certs/ca-certificates.crt
-for program in gputrace-agent gputrace-operator; do
-    add_program "$OUT/gputrace" "$BUILD/$program" "/usr/local/bin/$program"
-    strip "$OUT/gputrace/usr/local/bin/$program"
-done
-pack_image "$OUT/gputrace" "localhost/gputrace:$(sed -n 's/^appVersion: //p' "$ROOT/charts/gputrace/Chart.yaml")" '{}'
+pack_gputrace "$OUT/gputrace" "$BUILD" "$(sed -n 's/^appVersion: //p' "$ROOT/charts/gputrace/Chart.yaml")"
 
 add_shell "$OUT/minio"
 add_program "$OUT/minio" "$DEV/s3/bin/minio" /bin/minio

@@ -26,6 +26,8 @@ wait_for() {
 
 # build_only FLAG...: with the features that the tests use, so that nothing is built twice.
 build_only() {
+    # test.sh builds once for all its suites. Each would otherwise wait for cargo's lock.
+    [[ ${GPUTRACE_BUILT-} != "${GPUTRACE_PROFILE:-debug}" ]] || return 0
     need cargo "Rust 1.95 or later"
     need cc "a C compiler"
     local flags=("$@")
@@ -37,6 +39,27 @@ build() { build_only --bins --lib; }
 
 # An image's tag stays the same, so this goes into an annotation to restart the pods on a new build.
 build_id() { cat "$BUILD"/gputrace-{agent,operator} | sha256sum | cut -c1-12; }
+
+# timed NAME CMD...: runs CMD, and prints how it ended and the time that it took.
+timed() {
+    local started=$SECONDS status=0
+    "${@:2}" || status=$?
+    echo "== $1 $( ((status == 0)) && echo passed || echo FAILED) in $((SECONDS - started)) s"
+    return "$status"
+}
+
+# in_spare_time CMD...: gives CMD only the CPU time that nothing else wants. `nice` alone would still
+# starve a pod, which is in another cgroup.
+in_spare_time() {
+    local cgroup=/sys/fs/cgroup/cpu/gputrace-spare-$BASHPID status=0
+    if mkdir "$cgroup" 2>/dev/null; then
+        echo 2 >"$cgroup/cpu.shares"
+        (echo "$BASHPID" >"$cgroup/cgroup.procs" && exec "$@") || status=$?
+        rmdir "$cgroup" || true
+        return "$status"
+    fi
+    nice -n 19 "$@"
+}
 
 STARTED=()
 

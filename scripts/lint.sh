@@ -9,9 +9,10 @@ scripts/install.sh lint control-plane pytorch
 PATH=$DEV/venv/bin:$DEV/actionlint/bin:$DEV/control-plane/bin:$PATH
 set -x
 cargo fmt --all --check
-# --all-targets leaves out the suites that need a server.
-cargo clippy --locked --workspace --all-targets --features gputrace-fuzz/targets \
-    --test api_server --test cluster --test standalone -- -D warnings
+# --all-targets leaves out the suites that need a server, and overrides any --test beside it.
+for targets in --all-targets '--test=*'; do
+    cargo clippy --locked --workspace --features gputrace-fuzz/targets "$targets" -- -D warnings
+done
 shellcheck --external-sources .ci/run scripts/*.sh scripts/cluster/*.sh
 actionlint
 helm lint --strict charts/gputrace examples/trace-chart

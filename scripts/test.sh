@@ -1,27 +1,32 @@
 #!/bin/bash
 # Runs every test that this machine can, and names what it skips. With CI set, a skip fails.
 #
-#   test.sh [SUITE [FILTER...]]    SUITE is unit, standalone, api-server, demo or cluster
+#   test.sh [SUITE [FILTER...]]    SUITE is unit, standalone, api-server, operator-sim, demo, cluster or long
 #
+# With no SUITE, it runs all but `long`, side by side.
 # GPUTRACE_TEST_KUBECONFIG runs the cluster tests on that cluster; see docs/development.md.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
+# shellcheck source=scripts/lanes.sh
+source "$ROOT/scripts/lanes.sh"
 cd "$ROOT"
 
+SELF=$ROOT/scripts/test.sh
 LAB=$ROOT/scripts/cluster/lab.sh
-SKIPPED=()
 
 skip() {
     [[ -z ${CI-} ]] || die "CI may not skip $1, but $2"
-    SKIPPED+=("$1, because $2")
+    echo "skipped: $1, because $2"
 }
 
-# Builds a suite outside any network namespace, and prints the path of its program.
-suite_program() {
-    cargo test --locked --workspace --test "$1" --no-run --message-format json-render-diagnostics |
-        grep -o "\"executable\":\"[^\"]*/deps/$1-[^\"]*" | cut -d'"' -f4
+# build_suites NAME...: builds them outside any network namespace, and prints the paths of their programs.
+build_suites() {
+    cargo test --locked --workspace "${@/#/--test=}" --no-run --message-format json-render-diagnostics |
+        grep -o '"executable":"[^"]*' | cut -d'"' -f4
 }
+
+suite_program() { grep "/deps/$1-" <<<"${GPUTRACE_TEST_PROGRAMS:-$(build_suites "$1")}"; }
 
 has_browser() {
     command -v chromedriver >/dev/null || scripts/install.sh browser || { skip "the dashboard's tests" "Chromium's driver is missing" && false; }
@@ -59,16 +64,38 @@ suite_api-server() {
     scripts/control-plane.sh "$DEV/api-server" "$0" _with-operator "$program" "$@"
 }
 
-# The operator runs with the rights that the chart gives it, and no others.
-suite__with-operator() {
-    LOGS=$DEV/api-server
+# Installs the chart, and writes $LOGS/operator.kubeconfig, which has the operator's rights and no others.
+install_chart() {
     helm install gputrace charts/gputrace --namespace gputrace --create-namespace >/dev/null
     kubectl wait --for=condition=Established --filename crds >/dev/null
     sed "s/token: \"[^\"]*/token: \"$(kubectl create token gputrace-operator --namespace gputrace)/" \
         "$KUBECONFIG" >"$LOGS/operator.kubeconfig"
+}
+
+suite__with-operator() {
+    LOGS=$DEV/api-server
+    install_chart
     start operator env KUBECONFIG="$LOGS/operator.kubeconfig" \
         "$BUILD/gputrace-operator" --namespace gputrace --name first --metrics-port 0
     PATH=$DEV/lua/bin:$BUILD:$PATH GPUTRACE_TEST_KUBECONFIG=$KUBECONFIG "$@" --test-threads 6
+}
+
+# Without a filter it leaves out the tests in long::.
+suite_operator-sim() {
+    scripts/install.sh control-plane
+    [[ -n ${GPUTRACE_TEST_OPERATOR-} ]] || build
+    local program
+    program=$(suite_program operator_sim)
+    (($#)) || set -- --skip long::
+    scripts/control-plane.sh "$DEV/operator-sim" "$0" _with-chart "$program" "$@"
+}
+
+# Every test starts at once, so that all those that share an operator find it running.
+suite__with-chart() {
+    LOGS=$DEV/operator-sim
+    install_chart
+    PATH=$BUILD:$PATH GPUTRACE_TEST_KUBECONFIG=$KUBECONFIG GPUTRACE_TEST_OPERATOR_KUBECONFIG=$LOGS/operator.kubeconfig \
+        "$@" --test-threads 100
 }
 
 suite_demo() {
@@ -82,40 +109,121 @@ suite_demo() {
     echo "demo: 1 passed, 0 failed"
 }
 
-suite_cluster() {
-    local program run=()
-    program=$(suite_program cluster)
+has_cluster() {
+    [[ -n ${GPUTRACE_TEST_KUBECONFIG-} ]] || { ((EUID == 0)) && [[ -f /sys/fs/cgroup/memory/memory.limit_in_bytes ]]; } ||
+        { skip "the cluster tests" "they need root and cgroup v1, or GPUTRACE_TEST_KUBECONFIG" && false; }
+}
+
+prepare_cluster_tests() {
+    scripts/install.sh control-plane browser
     build
-    PATH=$BUILD:$PATH
+    GPUTRACE_TEST_CLUSTER_PROGRAM=$(suite_program cluster)
+    export GPUTRACE_TEST_CLUSTER_PROGRAM
+    [[ -z ${GPUTRACE_TEST_KUBECONFIG-} ]] || return 0
+    scripts/install.sh pytorch node s3
+    scripts/images.sh
+    GPUTRACE_TEST_BUILD=$(build_id)
+    export GPUTRACE_TEST_BUILD
+}
+
+# use_cluster NAME: starts the built-in cluster of this name until this script ends, unless it runs
+# already or GPUTRACE_TEST_KUBECONFIG names another.
+use_cluster() {
+    PATH=$BUILD:$DEV/control-plane/bin:$PATH
+    RUN=()
+    [[ -z ${GPUTRACE_TEST_KUBECONFIG-} ]] || return 0
+    export GPUTRACE_LAB=$1 GPUTRACE_TEST_LAB=$LAB GPUTRACE_TEST_KUBECONFIG=$DEV/$1/pki/admin.kubeconfig
+    "$LAB" is-up || trap '"$LAB" down' EXIT
+    "$LAB" up 2
+    local images=("$DEV"/images/{gputrace,pytorch}.tar ${GPUTRACE_TEST_PREVIOUS:+"$GPUTRACE_TEST_PREVIOUS/image.tar"})
+    # It is large, and these groups have no bucket.
+    [[ $1 =~ shared|faults ]] || images+=("$DEV/images/minio.tar")
+    "$LAB" load "${images[@]}" >/dev/null
+    RUN=("$LAB" run)
+}
+
+cluster_tests() { RUST_TEST_THREADS=1 "${RUN[@]}" "$GPUTRACE_TEST_CLUSTER_PROGRAM" "$@"; }
+
+# Runs groups of the cluster tests one after another, on a cluster of their own.
+suite__groups() {
+    local group status=0
+    use_cluster "cluster-$1"
+    for group; do
+        local filter=("$group::")
+        [[ $group != shared ]] || filter=(--test-threads 5 --skip alone:: --skip faults:: --skip settings:: --skip long::)
+        timed "cluster tests: $group" cluster_tests "${filter[@]}" || status=1
+    done
+    return "$status"
+}
+
+# The cluster tests mostly wait, so built-in clusters run side by side.
+start_cluster_lanes() {
     if [[ -n ${GPUTRACE_TEST_KUBECONFIG-} ]]; then
-        scripts/install.sh control-plane browser
-        PATH=$DEV/control-plane/bin:$PATH
-    elif ((EUID != 0)) || [[ ! -f /sys/fs/cgroup/memory/memory.limit_in_bytes ]]; then
-        skip "the cluster tests" "they need root and cgroup v1, or GPUTRACE_TEST_KUBECONFIG"
-        return
+        lane step cluster "$SELF" _groups shared alone faults settings
     else
-        scripts/install.sh browser
-        "$LAB" is-up || trap '"$LAB" down' EXIT
-        scripts/cluster-up.sh --bare
-        GPUTRACE_TEST_BUILD=$(build_id)
-        export GPUTRACE_TEST_BUILD GPUTRACE_TEST_LAB=$LAB GPUTRACE_TEST_KUBECONFIG=$DEV/cluster/pki/admin.kubeconfig
-        run=("$LAB" run)
-    fi
-    if (($#)); then
-        "${run[@]}" "$program" "$@"
-    else
-        "${run[@]}" "$program" --skip alone:: --test-threads 3
-        "${run[@]}" "$program" alone:: --test-threads 1
+        lane step cluster-shared "$SELF" _groups shared
+        lane step cluster-faults "$SELF" _groups faults alone
+        lane step cluster-settings "$SELF" _groups settings
     fi
 }
 
+suite_cluster() {
+    has_cluster || return 0
+    prepare_cluster_tests
+    if (($#)); then
+        use_cluster cluster
+        cluster_tests "$@"
+    else
+        start_cluster_lanes
+        wait_for_lanes
+    fi
+}
+
+suite_long() {
+    local status=0
+    if (($# == 0)); then
+        timed "operator-sim" "$SELF" operator-sim long:: || status=1
+        set -- long::
+    fi
+    has_cluster || return "$status"
+    scripts/previous-release.sh
+    export GPUTRACE_TEST_PREVIOUS=$DEV/previous
+    timed "cluster tests" "$SELF" cluster "$@" || status=1
+    return "$status"
+}
+
+# These each start a server or PyTorch, and together would starve the clusters.
+run_small_suites() {
+    local suite status=0
+    for suite in standalone api-server operator-sim demo; do step "$suite" "$SELF" "$suite" || status=1; done
+    return "$status"
+}
+
+run_unit_tests() {
+    step build-unit-tests in_spare_time cargo test --locked --workspace --no-run --quiet && step unit "$SELF" unit
+}
+
+run_all() {
+    # No two lanes may install at one time.
+    scripts/install.sh control-plane pytorch lua viewers
+    ! command -v apt-get >/dev/null || scripts/install.sh prometheus
+    has_browser >/dev/null || true
+    build
+    GPUTRACE_TEST_PROGRAMS=$(build_suites api_server cluster operator_sim standalone)
+    export GPUTRACE_TEST_PROGRAMS GPUTRACE_BUILT=${GPUTRACE_PROFILE:-debug}
+    if has_cluster; then
+        prepare_cluster_tests
+        start_cluster_lanes
+    fi
+    echo "== the suites were ready after $SECONDS s; each prints its output when it ends"
+    lane run_small_suites
+    lane run_unit_tests
+    wait_for_lanes
+}
+
 if (($#)); then
-    declare -F "suite_$1" >/dev/null || die "no suite named '$1'; there are unit, standalone, api-server, demo and cluster"
+    declare -F "suite_$1" >/dev/null || die "no suite named '$1'; the top of this script lists them"
     "suite_$1" "${@:2}"
 else
-    for suite in unit standalone api-server demo cluster; do
-        printf '\n== %s\n' "$suite"
-        "suite_$suite"
-    done
+    run_all
 fi
-for skipped in "${SKIPPED[@]}"; do echo "skipped: $skipped"; done

@@ -17,6 +17,24 @@ END
     rm -rf "$1" "$work"
 }
 
+# add_program ROOTFS FILE DESTINATION: with the libraries that it loads.
+add_program() {
+    local library
+    install -D "$2" "$1$3"
+    for library in $(ldd "$2" 2>/dev/null | grep -o '/[^ ]*'); do install -D "$library" "$1$library"; done
+}
+
+# pack_gputrace DIR PROGRAMS TAG: makes DIR.tar from the agent and the operator in the folder PROGRAMS.
+pack_gputrace() {
+    local program
+    install -D -m 644 -t "$1/etc/ssl/certs" /etc/ssl/certs/ca-certificates.crt
+    for program in gputrace-agent gputrace-operator; do
+        add_program "$1" "$2/$program" "/usr/local/bin/$program"
+        strip "$1/usr/local/bin/$program"
+    done
+    pack_image "$1" "localhost/gputrace:$3" '{}'
+}
+
 # Builds the pause program (also pid 1 of the hub and the nodes) and wraps it as an image.
 make_pause() {
     local dir=$STATE/pause

@@ -10,6 +10,7 @@
 #   lab.sh apiserver stop|start   kill the API server, or let it start again
 #   lab.sh link I cut|mend        take node I off the network, or put it back
 #
+# GPUTRACE_LAB names another folder of .dev than `cluster`, and so a second cluster that runs beside the first.
 # Its keys, logs and node disks are in .dev/cluster, with a kubeconfig. Needs root and cgroup v1 (plain or hybrid).
 #
 # The "hub" is a net+pid+mount namespace that holds the bridge and the control plane. Nodes are
@@ -32,7 +33,7 @@ source "$ROOT/scripts/cluster/node.sh"
 source "$ROOT/scripts/cluster/pki.sh"
 
 TOOLS=$DEV/control-plane/bin:$DEV/node/bin
-STATE=$DEV/cluster
+STATE=$DEV/${GPUTRACE_LAB:-cluster}
 LOGS=$STATE/log
 PKI=$STATE/pki
 SYSTEM_PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
@@ -107,7 +108,8 @@ cmd_up() {
         make_pause
         make_cgroups "$count"
         # An empty environment keeps the caller's proxy settings and secrets out of the cluster.
-        env -i PATH="$TOOLS:$SYSTEM_PATH" HOME=/run/tmp TMPDIR=/run/tmp \
+        # With GOGC, its daemons spend memory, which is plentiful, to save CPU time.
+        env -i GOGC=400 PATH="$TOOLS:$SYSTEM_PATH" HOME=/run/tmp TMPDIR=/run/tmp GPUTRACE_LAB="${GPUTRACE_LAB-}" \
             setsid -f unshare --fork --kill-child --pid --mount --net --uts --ipc \
             bash "$SELF" _hub "$count" </dev/null &>"$STATE/log/hub.log"
     fi
