@@ -110,6 +110,6 @@ mod tests {
             changes
         };
         assert_eq!(list(&[("a", "1"), ("b", "2"), ("c", "3")]), ["kept 1", "kept 2", "kept 3"]);
-        assert_eq!(list(&[("a", "1"), ("c", "4")]), ["kept 1", "kept 4", "deleted 2", "deleted 3"]);
+        assert_eq!(list(&[("a", "1"), ("c", "4")]), ["deleted 2", "deleted 3", "kept 1", "kept 4"]);
     }
 }
