@@ -14,8 +14,9 @@ use crate::agents::Agents;
 use crate::gateway::{Gateway, Tickets};
 use crate::metrics::Metrics;
 use crate::namespaces::Namespaces;
+use crate::policy::OnDelete;
 use crate::request::{self, RequestWatch};
-use crate::results::{self, ExpiredRequests, Files, StorageStatuses};
+use crate::results::{self, Erasure, ExpiredRequests, Files, StorageStatuses};
 use crate::settings::Settings;
 use crate::target::Resolver;
 use crate::{identity, node_labels, run};
@@ -33,7 +34,7 @@ struct Replica {
     namespaces: Namespaces,
     resolver: Arc<Resolver>,
     files: Files,
-    tickets: Tickets,
+    tickets: Arc<Tickets>,
 }
 
 pub async fn run(settings: &Settings, mut stopping: watch::Receiver<bool>) -> anyhow::Result<()> {
@@ -87,14 +88,19 @@ impl Replica {
         let namespaces = Namespaces::watch(&client).await?;
         let resolver = Arc::new(Resolver::start(&client, agents.nodes().clone()).await?);
         let files = Files { agents: Arc::clone(&agents), bucket: settings.storage.bucket() };
-        let tickets = Tickets::watch(&client);
+        let tickets = Arc::new(Tickets::watch(&client));
 
         let address = (settings.gateway_ip, settings.gateway_port);
         let listener = tokio::net::TcpListener::bind(address)
             .await
             .with_context(|| format!("cannot listen on {address:?}; see --gateway-ip and --gateway-port"))?;
-        let gateway =
-            Gateway::new(Arc::clone(&resolver), files.clone(), settings.policy.clone(), tickets.clone());
+        let gateway = Gateway::new(
+            client.clone(),
+            Arc::clone(&resolver),
+            files.clone(),
+            settings.policy.clone(),
+            Arc::clone(&tickets),
+        );
         tasks.spawn(
             "the gateway",
             gputrace_service::serve_tls(listener, identity.open_server()?, gateway.routes()),
@@ -108,6 +114,7 @@ impl Replica {
         let watch = RequestWatch::start(&self.client, &mut controllers).await?;
         let (requests, expired) = (watch.requests(), ExpiredRequests::default());
 
+        let bucket_url = self.files.bucket.as_ref().map(|bucket| bucket.url().to_owned());
         let dependencies = request::Dependencies {
             client: self.client.clone(),
             policy: settings.policy.clone(),
@@ -116,29 +123,38 @@ impl Replica {
             resolver: Arc::clone(&self.resolver),
             namespaces: self.namespaces.clone(),
             files: self.files.clone(),
-            storage: StorageStatuses::new(self.agents.nodes().clone(), expired.clone()),
+            storage: StorageStatuses::new(self.agents.nodes().clone(), bucket_url, expired.clone()),
             metrics: self.metrics.requests.clone(),
         };
         request::start(dependencies, watch, &mut controllers);
 
-        let runs = run::Context {
+        let runs = run::Dependencies {
             client: self.client.clone(),
             agents: Arc::clone(&self.agents),
             resolver: Arc::clone(&self.resolver),
             requests: requests.clone(),
+            keep_for: settings.keep_runs_for.into(),
         };
-        controllers
-            .spawn("the run controller", run::keep_runs(Arc::new(runs), settings.keep_runs_for.into()));
+        run::start(runs, &mut controllers);
+
+        if settings.on_delete() == OnDelete::EraseTraces {
+            let erasure = Erasure {
+                client: self.client.clone(),
+                files: self.files.clone(),
+                namespaces: self.namespaces.clone(),
+                requests: requests.clone(),
+            };
+            erasure.start(&mut controllers);
+        }
         if let Some(bucket) = self.files.bucket.clone() {
-            let retention = results::keep_tidy(bucket, settings.storage.retention(), requests, expired);
+            let retention =
+                results::enforce_retention(bucket, settings.storage.retention(), requests, expired);
             controllers.spawn("the bucket's retention", retention);
         }
         if settings.label_nodes {
-            let labels = node_labels::label_nodes(self.client.clone(), self.agents.nodes().clone());
-            controllers.spawn("the node label controller", labels);
+            controllers.spawn("the node label controller", node_labels::label_nodes(self.client.clone()));
         }
-        controllers
-            .spawn("the deletion of tickets", self.tickets.clone().delete_expired(self.client.clone()));
+        controllers.spawn("the deletion of tickets", Arc::clone(&self.tickets).delete_expired());
         Err(controllers.first_death().await)
     }
 }

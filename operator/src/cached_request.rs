@@ -1,7 +1,7 @@
 //! What the leader keeps in memory of every request. A whole one can be a megabyte.
 
 use gputrace_api::{GpuTraceRequest, Phase};
-use gputrace_protocol::storage::{StorageState, StorageStatus};
+use gputrace_protocol::storage::{StorageState, StorageStatus, split_folder};
 use gputrace_protocol::{NodeEntry, Reason, TraceState};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -51,6 +51,8 @@ pub struct NodeArtifacts {
     pub pods: Vec<String>,
     /// Where each is, by its agent's last word.
     pub traces: Vec<StorageState>,
+    /// The URL of the bucket that they went to, if their paths say.
+    pub uploaded_to: Option<String>,
     pub upload_error: String,
 }
 
@@ -64,8 +66,17 @@ impl From<NodeEntry> for NodeArtifacts {
             node: name,
             pods,
             stored: stored_time.map(|time| time.0),
+            uploaded_to: stored.clone().find_map(|trace| bucket_url_of(&trace.path)).map(Into::into),
             traces: stored.map(|trace| trace.storage).collect(),
             upload_error,
         }
     }
+}
+
+/// Gives the bucket's URL, with its prefix, from the URL of a request's folder or of a file in it.
+/// A path on a node has none.
+pub fn bucket_url_of(path: &str) -> Option<&str> {
+    let (parent, last) = path.rsplit_once('/').filter(|_| path.contains("://"))?;
+    let namespace = if split_folder(last).is_some() { parent } else { parent.rsplit_once('/')?.0 };
+    Some(namespace.rsplit_once('/')?.0)
 }

@@ -20,7 +20,7 @@ use tokio::fs::File;
 use tokio::io::AsyncReadExt;
 
 /// S3 takes 10,000 parts of 5 MiB or more. With two in flight, an upload holds 16 MiB.
-const PART: u64 = 8 << 20;
+const PART_BYTES: u64 = 8 << 20;
 const PARTS_IN_FLIGHT: u64 = 2;
 /// Long enough for a part on a slow line. A download that takes longer is resumed.
 const CALL_TIMEOUT: &str = "120s";
@@ -42,7 +42,8 @@ pub struct Storage {
 }
 
 impl Storage {
-    /// Wrong settings give a bucket whose every call fails: they must not stop the program.
+    /// Gives the bucket, if a URL is set. Wrong settings give one whose every call fails: they must not
+    /// stop the program.
     pub fn bucket(&self) -> Option<Bucket> {
         self.storage_url.as_deref().map(Bucket::open)
     }
@@ -52,6 +53,7 @@ impl Storage {
     }
 }
 
+/// How old traces may grow, and how many bytes they may take together.
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
     pub age: Duration,
@@ -117,7 +119,7 @@ pub struct Bucket {
 }
 
 pub struct Object {
-    /// Below the prefix.
+    /// The object's key, without the bucket's prefix.
     pub key: String,
     pub size: u64,
     pub modified: Timestamp,
@@ -142,7 +144,11 @@ impl Bucket {
 
     fn locate(&self, key: &str) -> Result<(&dyn ObjectStore, Path), BucketError> {
         let store = self.store.as_deref().map_err(Clone::clone)?;
-        Ok((store, Path::from(format!("{}/{key}", self.prefix))))
+        Ok((store, self.path(key)))
+    }
+
+    fn path(&self, key: &str) -> Path {
+        Path::from(format!("{}/{key}", self.prefix))
     }
 
     pub async fn put(&self, key: &str, bytes: Vec<u8>) -> Result<(), BucketError> {
@@ -150,12 +156,12 @@ impl Bucket {
         Ok(store.put(&path, bytes.into()).await.map(drop)?)
     }
 
-    /// Returns once the store shows the whole object. Until then it shows none.
+    /// Uploads a file, and returns once the store shows the whole object. Until then it shows none.
     pub async fn upload(&self, key: &str, source: &FilePath) -> Result<(), BucketError> {
         let (store, path) = self.locate(key)?;
         let mut file = File::open(source).await?;
         let size = file.metadata().await?.len();
-        if size <= PART {
+        if size <= PART_BYTES {
             self.put(key, next_part(&mut file, size).await?).await?;
         } else {
             let mut upload = store.put_multipart(&path).await?;
@@ -173,6 +179,7 @@ impl Bucket {
         }
     }
 
+    /// Opens an object from a byte offset on, or gives `None` if it is not there.
     pub async fn download(&self, key: &str, offset: u64) -> Result<Option<Download>, BucketError> {
         let (store, path) = self.locate(key)?;
         let range = (offset > 0).then_some(GetRange::Offset(offset));
@@ -189,7 +196,7 @@ impl Bucket {
         }
     }
 
-    /// Everything below a folder.
+    /// Lists every object below a folder.
     pub fn list(&self, folder: &str) -> BoxStream<'_, Result<Object, BucketError>> {
         let describe = |found: object_store::ObjectMeta| Object {
             key: found
@@ -208,12 +215,23 @@ impl Bucket {
         }
     }
 
+    /// Deletes an object, if it is there.
     pub async fn delete(&self, key: &str) -> Result<(), BucketError> {
-        let (store, path) = self.locate(key)?;
-        match store.delete(&path).await {
-            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
-            Err(error) => Err(error.into()),
+        self.delete_all(&[key.to_owned()]).await
+    }
+
+    /// Deletes those of the objects that are there, many to a call where the store allows that.
+    pub async fn delete_all(&self, keys: &[String]) -> Result<(), BucketError> {
+        let store = self.store.as_deref().map_err(Clone::clone)?;
+        let paths: Vec<_> = keys.iter().map(|key| Ok(self.path(key))).collect();
+        let mut results = store.delete_stream(futures::stream::iter(paths).boxed());
+        while let Some(result) = results.next().await {
+            match result {
+                Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+                Err(error) => return Err(error.into()),
+            }
         }
+        Ok(())
     }
 }
 
@@ -246,11 +264,11 @@ async fn next_part(file: &mut File, size: u64) -> std::io::Result<Vec<u8>> {
 
 async fn send_parts(upload: &mut dyn MultipartUpload, file: &mut File, size: u64) -> Result<(), BucketError> {
     let mut flying = FuturesUnordered::new();
-    for part in 0..size.div_ceil(PART) {
+    for part in 0..size.div_ceil(PART_BYTES) {
         if part >= PARTS_IN_FLIGHT {
             flying.try_next().await?;
         }
-        let bytes = next_part(file, PART.min(size - part * PART)).await?;
+        let bytes = next_part(file, PART_BYTES.min(size - part * PART_BYTES)).await?;
         flying.push(upload.put_part(bytes.into()));
     }
     flying.try_collect::<()>().await?;

@@ -40,7 +40,7 @@ rules:
   - {apiGroups: [gputrace.dev], resources: [gputracetickets], verbs: [list, watch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   # A namespace's uid tells it from an earlier one of the same name.
-  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
   # The owners between a workload and its pods, and whether a workload is suspended.
   - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [get, list]}

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use backon::BackoffBuilder;
 use futures::StreamExt;
+use gputrace_protocol::Event;
 use gputrace_protocol::calls::{self, Call};
 use gputrace_protocol::storage::Fetch;
 use gputrace_service::tls::Identity;
@@ -59,6 +60,7 @@ pub struct Link {
     pub inbox: Mutex<Inbox>,
     state: watch::Sender<State>,
     gpu_node_changed: Notify,
+    roster_changes: Arc<Notify>,
     calls_in_flight: Semaphore,
     /// Since when calls fail although the connection is up.
     failing_since: Mutex<Option<Timestamp>>,
@@ -67,12 +69,13 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(node: &str, metrics: CallMetrics) -> Self {
+    pub fn new(node: &str, roster_changes: Arc<Notify>, metrics: CallMetrics) -> Self {
         Self {
             node: node.to_owned(),
             inbox: Mutex::default(),
             state: watch::Sender::new(State::Connecting),
             gpu_node_changed: Notify::new(),
+            roster_changes,
             calls_in_flight: Semaphore::new(MAX_CALLS_IN_FLIGHT),
             failing_since: Mutex::default(),
             disruptions: AtomicU64::new(0),
@@ -178,6 +181,7 @@ impl Link {
             self.inbox.lock().disconnected();
             let since = self.outage().map(|outage| outage.since);
             if since.is_none() {
+                self.roster_changes.notify_one();
                 pauses = new_pauses();
             }
             self.state
@@ -205,7 +209,11 @@ impl Link {
             tokio::select! {
                 event = events.next() => {
                     let event = event.context("it closed the connection")??;
+                    let is_roster = matches!(event, Event::Roster(_));
                     self.inbox.lock().hear(event);
+                    if is_roster {
+                        self.roster_changes.notify_one();
+                    }
                 }
                 () = self.gpu_node_changed.notified() => if nodes.agent(&self.node).as_ref() != Some(&agent) {
                     bail!("it was replaced");

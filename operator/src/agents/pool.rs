@@ -13,6 +13,7 @@ use gputrace_service::{Download, spawn_or_exit};
 use jiff::Timestamp;
 use kube::Client;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout_at};
 
@@ -32,6 +33,7 @@ pub struct Agents {
     identity: Arc<Identity>,
     /// The leader has one to every node, and a standby to those that its callers lately asked of.
     links: Arc<Mutex<HashMap<String, OpenLink>>>,
+    roster_changes: Arc<Notify>,
     metrics: CallMetrics,
 }
 
@@ -61,12 +63,15 @@ impl Agents {
     ) -> anyhow::Result<Self> {
         let links = Arc::new(Mutex::new(HashMap::<String, OpenLink>::new()));
         let watched = Arc::clone(&links);
+        let roster_changes = Arc::new(Notify::new());
+        let node_changes = Arc::clone(&roster_changes);
         let changed = move |node: &str| {
+            node_changes.notify_one();
             if let Some(open) = watched.lock().get(node) {
                 open.link.note_gpu_node_changed();
             }
         };
-        Ok(Self { nodes: GpuNodes::watch(client, changed).await?, identity, links, metrics })
+        Ok(Self { nodes: GpuNodes::watch(client, changed).await?, identity, links, roster_changes, metrics })
     }
 
     pub fn nodes(&self) -> &GpuNodes {
@@ -107,6 +112,11 @@ impl Agents {
         self.link(node).inbox.lock().roster()
     }
 
+    /// Waits until a roster or a `GpuNode` has changed since the last wait. Only one task may wait.
+    pub async fn rosters_changed(&self) {
+        self.roster_changes.notified().await;
+    }
+
     /// A count that changes whenever a node's agent may have missed a call, or `None` while there is no connection.
     pub fn disruptions(&self, node: &str) -> Option<u64> {
         self.link(node).disruptions()
@@ -116,7 +126,7 @@ impl Agents {
     pub(super) fn link(&self, node: &str) -> Arc<Link> {
         let mut links = self.links.lock();
         let open = links.entry(node.to_owned()).or_insert_with(|| {
-            let link = Arc::new(Link::new(node, self.metrics.clone()));
+            let link = Arc::new(Link::new(node, Arc::clone(&self.roster_changes), self.metrics.clone()));
             let connect = Arc::clone(&link).keep_connected(self.nodes.clone(), Arc::clone(&self.identity));
             OpenLink {
                 link,

@@ -1,35 +1,43 @@
 //! Marks the workers that stand apart from their job's others.
 
-use gputrace_api::gateway::LiveWorker;
 use gputrace_gpu::Health;
+use gputrace_protocol::LiveWorker;
 
 /// With fewer, there is no telling which is the odd one.
-const LEAST_WORKERS: usize = 3;
+const MIN_WORKERS: usize = 3;
 
-type Figure = fn(&LiveWorker) -> Option<u64>;
+/// A figure by which a worker can stand apart.
+struct Figure {
+    name: &'static str,
+    read: fn(&LiveWorker) -> Option<u64>,
+    /// The least difference from the median that counts, in the figure's unit.
+    min_difference: u64,
+    /// The same, in percent of the median. Both must be reached.
+    min_percent: u64,
+}
 
-/// Each figure, with the least difference from the median that counts: absolute, and in percent of it.
-const FIGURES: [(&str, Figure, u64, u64); 4] = [
-    ("CPU", LiveWorker::cpu, 30, 50),
-    ("memory", |live| live.memory_bytes, 256 << 20, 50),
-    ("GPU use", LiveWorker::gpu_use, 25, 0),
-    ("GPU memory", LiveWorker::gpu_memory, 512 << 20, 25),
+const FIGURES: [Figure; 4] = [
+    Figure { name: "CPU", read: LiveWorker::cpu, min_difference: 30, min_percent: 50 },
+    Figure { name: "memory", read: |live| live.memory_bytes, min_difference: 256 << 20, min_percent: 50 },
+    Figure { name: "GPU use", read: LiveWorker::gpu_use, min_difference: 25, min_percent: 0 },
+    Figure { name: "GPU memory", read: LiveWorker::gpu_memory, min_difference: 512 << 20, min_percent: 25 },
 ];
 
-pub fn mark(job: &mut [&mut LiveWorker]) {
-    for (name, figure, least, percent) in FIGURES {
-        let mut values: Vec<_> = job.iter().filter_map(|live| figure(live)).collect();
+/// Notes in each of a job's workers how it stands apart from the others, if it does.
+pub fn mark_outliers(job: &mut [&mut LiveWorker]) {
+    for Figure { name, read, min_difference, min_percent } in FIGURES {
+        let mut values: Vec<_> = job.iter().filter_map(|live| read(live)).collect();
         values.sort_unstable();
-        let Some(&median) = values.get(values.len() / 2).filter(|_| values.len() >= LEAST_WORKERS) else {
+        let Some(&median) = values.get(values.len() / 2).filter(|_| values.len() >= MIN_WORKERS) else {
             continue;
         };
-        let is_apart = |value: u64| value.abs_diff(median) >= least.max(median / 100 * percent);
+        let is_apart = |value: u64| value.abs_diff(median) >= min_difference.max(median / 100 * min_percent);
         // Two halves that differ have no odd one.
         if values.iter().filter(|&&value| is_apart(value)).count() * 2 >= values.len() {
             continue;
         }
         for live in job.iter_mut() {
-            if let Some(value) = figure(live).filter(|&value| is_apart(value)) {
+            if let Some(value) = read(live).filter(|&value| is_apart(value)) {
                 live.outliers.push(format!("{} {name}", if value < median { "low" } else { "high" }));
             }
         }
@@ -54,7 +62,7 @@ mod tests {
     fn marks(cpu: &[u32]) -> Vec<String> {
         let mut job: Vec<_> =
             cpu.iter().map(|&cpu| LiveWorker { cpu_percent: Some(cpu), ..LiveWorker::default() }).collect();
-        mark(&mut job.iter_mut().collect::<Vec<_>>());
+        mark_outliers(&mut job.iter_mut().collect::<Vec<_>>());
         job.iter().map(|live| live.outliers.concat()).collect()
     }
 

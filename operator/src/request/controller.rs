@@ -76,7 +76,8 @@ async fn review_storage(context: Arc<Context>) {
 fn has_stale_storage(context: &Context, request: &CachedRequest) -> bool {
     let (uid, status) = (request.uid().unwrap_or_default(), &request.status);
     status.phase.is_finished()
-        && context.uses.storage.of(&uid, &status.nodes, status.storage.as_ref()) != status.storage
+        && context.uses.storage.of(&uid, &status.trace_path, &status.nodes, status.storage.as_ref())
+            != status.storage
 }
 
 /// Whether the cache alone shows that a step would change nothing.

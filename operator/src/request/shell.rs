@@ -110,7 +110,12 @@ impl Shell<'_> {
             }
             Effect::LocateTraces => {
                 let artifacts: Vec<_> = status.nodes.iter().cloned().map(NodeArtifacts::from).collect();
-                Observation::Located(uses.storage.of(&request.uid, &artifacts, status.storage.as_ref()))
+                Observation::Located(uses.storage.of(
+                    &request.uid,
+                    &status.trace_path,
+                    &artifacts,
+                    status.storage.as_ref(),
+                ))
             }
             Effect::WriteStatus => {
                 self.writer.write(status).await?;

@@ -1,11 +1,21 @@
-//! Stored traces: reading them wherever they are, summarizing them, expiring them, and saying where they are.
+//! Stored traces: reading them, telling whose they are, summarizing them, and deleting them.
 
+mod bucket_folders;
+mod erasure;
 mod files;
+mod gpu_log;
+mod live_requests;
+mod namespace_files;
+mod ownership;
 mod retention;
 mod storage_status;
 mod summary;
 
+pub use self::bucket_folders::erase;
+pub use self::erasure::Erasure;
 pub use self::files::Files;
-pub use self::retention::{ExpiredRequests, erase, keep_tidy};
+pub use self::namespace_files::NamespaceFiles;
+pub use self::ownership::{FolderMatch, NamespaceIdentity};
+pub use self::retention::{ExpiredRequests, enforce_retention};
 pub use self::storage_status::StorageStatuses;
 pub use self::summary::{Summarized, summarize};

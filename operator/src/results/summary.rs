@@ -2,28 +2,35 @@
 
 use std::time::Duration;
 
+use anyhow::{Context as _, ensure};
 use futures::{StreamExt, stream};
 use gputrace_analysis::{Context, Digested, Member, Report};
-use gputrace_api::agent::RequestRef;
-use gputrace_api::storage::{DIGEST, StorageState};
+use gputrace_api::GpuTraceRequestStatus as Status;
 use gputrace_api::summary::{Finding, Straggler, Summary};
-use gputrace_api::{GpuTraceRequestStatus as Status, Reason, TraceEntry, TraceState, clip};
+use gputrace_protocol::storage::{DIGEST, Place};
+use gputrace_protocol::{Reason, RequestRef, TraceEntry, TraceState, clip};
 use tokio::time::{Instant, timeout_at};
 
 use super::files::Files;
 
-/// The request finishes after this with what has come.
-const PATIENCE: Duration = Duration::from_secs(15);
-const AT_ONCE: usize = 32;
+/// How long all the digests get. The request then finishes with those that have come.
+const DIGESTS_TIMEOUT: Duration = Duration::from_secs(15);
+const DIGESTS_AT_ONCE: usize = 32;
 const MAX_STRAGGLERS: usize = 8;
 const MAX_FINDINGS: usize = 12;
-const MAX_TEXT: usize = 500;
+const MAX_TEXT_BYTES: usize = 500;
 
 #[derive(Clone, Debug, Default)]
 pub struct Summarized {
     pub summary: Option<Summary>,
-    /// Says which traces the summary leaves out.
+    /// Says how many traces the summary leaves out, and why.
     pub warning: Option<String>,
+}
+
+/// One process's part in the analysis.
+struct Part {
+    file: String,
+    digested: Digested,
 }
 
 /// Analyzes a request's stored traces. Whatever goes wrong here costs only a warning.
@@ -35,49 +42,65 @@ pub async fn summarize(files: &Files, request: &RequestRef, status: &Status) -> 
     for entry in status.current_entries() {
         traces.extend(entry.traces.iter().filter(counts).map(|trace| (entry.name.clone(), trace.clone())));
     }
-    let (wanted, deadline) = (traces.len(), Instant::now() + PATIENCE);
+    let (wanted, deadline) = (traces.len(), Instant::now() + DIGESTS_TIMEOUT);
     let fetch = |(node, trace): (String, TraceEntry)| async move {
-        let mut found = Digested::default();
-        if trace.state == TraceState::Stored {
-            let place = if trace.storage == StorageState::Uploaded { "" } else { &node };
-            let read = files.read(place, request.file(trace.file_name()).beside(DIGEST));
-            found = timeout_at(deadline, read)
-                .await
-                .ok()?
-                .ok()
-                .filter(|found: &Digested| found.digest.is_some())?;
-        }
-        let pod = Some(trace.pod.clone()).filter(|pod| !pod.is_empty());
-        found.context = Context { rank: trace.rank, node: Some(node), pod, ..found.context };
-        Some((trace.file_name().to_owned(), found))
+        let part = timeout_at(deadline, fetch_part(files, request, &node, &trace)).await;
+        part.context("It did not come in time").flatten().map_err(|error| {
+            let error = format!("{error:#}");
+            tracing::warn!(request = request.name, node, file = trace.file_name(), error, "no digest");
+            format!("The digest of {} on {node}: {}.", trace.file_name(), error.trim_end_matches('.'))
+        })
     };
-    let mut found: Vec<_> = stream::iter(traces)
-        .map(fetch)
-        .buffer_unordered(AT_ONCE)
-        .filter_map(std::future::ready)
-        .collect()
-        .await;
-    found.sort_by(|(a, first), (b, second)| (first.context.rank, a).cmp(&(second.context.rank, b)));
-
-    let (mut analyzed, mut summary) = (found.len(), None);
-    if analyzed > 0 {
-        let analyze = move || {
-            shorten(&gputrace_analysis::analyze(
-                &found.iter().map(|(file, found)| found.member(file)).collect::<Vec<Member>>(),
-            ))
-        };
-        summary = tokio::task::spawn_blocking(analyze).await.ok();
-        analyzed *= usize::from(summary.is_some());
+    let (mut parts, mut first_error) = (Vec::new(), None);
+    for fetched in stream::iter(traces).map(fetch).buffer_unordered(DIGESTS_AT_ONCE).collect::<Vec<_>>().await
+    {
+        match fetched {
+            Ok(part) => parts.push(part),
+            Err(error) => first_error = first_error.or(Some(error)),
+        }
     }
-    let warning = (analyzed < wanted).then(|| {
-        let left_out = wanted - analyzed;
-        format!("The summary leaves out {left_out} of {wanted} traces. They are whole: try `kubectl gputrace analyze` on them.")
+
+    let (mut left_out, mut summary) = (wanted - parts.len(), None);
+    if !parts.is_empty() {
+        match tokio::task::spawn_blocking(move || analyze(parts)).await {
+            Ok(analyzed) => summary = Some(analyzed),
+            Err(error) => (left_out, first_error) = (wanted, Some(format!("The analysis failed: {error}."))),
+        }
+    }
+    let warning = first_error.map(|error| {
+        format!("The summary leaves out {left_out} of {wanted} traces: try `kubectl gputrace analyze` on them. {error}")
     });
     Summarized { summary, warning }
 }
 
+/// Fetches a trace's digest. A process that recorded nothing has none, and takes part without.
+async fn fetch_part(
+    files: &Files,
+    request: &RequestRef,
+    node: &str,
+    trace: &TraceEntry,
+) -> anyhow::Result<Part> {
+    let mut digested = Digested::default();
+    if trace.state == TraceState::Stored {
+        let key = request.file(trace.file_name()).beside(DIGEST);
+        let bytes = files.read(&Place::of(node, trace.storage), key).await?.context("It is not there")?;
+        digested = serde_json::from_slice(&bytes).context("It is damaged")?;
+        ensure!(digested.digest.is_some(), "The agent could not make it");
+    }
+    let pod = Some(trace.pod.clone()).filter(|pod| !pod.is_empty());
+    digested.context = Context { rank: trace.rank, node: Some(node.into()), pod, ..digested.context };
+    Ok(Part { file: trace.file_name().to_owned(), digested })
+}
+
+fn analyze(mut parts: Vec<Part>) -> Summary {
+    parts.sort_by(|a, b| (a.digested.context.rank, &a.file).cmp(&(b.digested.context.rank, &b.file)));
+    let members: Vec<Member> = parts.iter().map(|part| part.digested.member(&part.file)).collect();
+    shorten(&gputrace_analysis::analyze(&members))
+}
+
+/// Cuts a report down to what a status has room for.
 fn shorten(report: &Report) -> Summary {
-    let text = |text: &str| clip(text, MAX_TEXT);
+    let text = |text: &str| clip(text, MAX_TEXT_BYTES);
     // Figures of separate jobs do not add up.
     let job = if let [job] = &report.jobs[..] { job.clone() } else { gputrace_analysis::Job::default() };
     let straggler = |found: &gputrace_analysis::Straggler| Straggler {

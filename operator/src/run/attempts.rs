@@ -3,89 +3,48 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use gputrace_api::agent::since;
-use gputrace_api::limits::MAX_PROCESSES;
-use gputrace_api::run::{Attempt, RunState, TrainingRunStatus as Status, Worker};
+use gputrace_api::run::{Attempt, RunState, TrainingRunStatus as Status};
+use gputrace_protocol::{Worker, since};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::ending::{self, World};
+use super::ending::{self, Ending};
+use super::observations::{ClusterView, LiveWorkers, NodeView};
 use super::workloads::WorkloadState;
 use crate::target::natural_order;
 
-const MAX_ATTEMPTS: usize = 50;
-const WITH_WORKERS: usize = 3;
 /// Nodes do not restart their workers at the same moment. Within this, it is still one restart.
-const ONE_RESTART: Duration = Duration::from_mins(2);
+const RESTART_WINDOW: Duration = Duration::from_mins(2);
+/// The most dead workers that an attempt remembers, which bounds the operator's memory.
+const MAX_DEAD_WORKERS: usize = 1 << 16;
 
-/// A run's live processes, on the nodes that reported.
-#[derive(Default)]
-pub struct Sighting {
-    pub workers: Vec<Worker>,
-    /// Launchers. One may have been taken for a worker at first.
-    pub others: Vec<Worker>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NodeView {
-    Reported,
-    /// Its agent cannot be reached.
-    Silent,
-    Gone,
-}
-
-fn key(worker: &Worker) -> (String, String) {
+/// What tells a worker from any other in the cluster.
+fn identity(worker: &Worker) -> (String, String) {
     (worker.node.clone(), worker.id.clone())
 }
 
-pub fn observe(status: &mut Status, sighting: &Sighting, world: &World<'_>) {
-    let mut new: HashMap<_, _> = sighting.workers.iter().map(|worker| (key(worker), worker)).collect();
-    let others: HashSet<_> = sighting.others.iter().map(key).collect();
+/// Takes the live workers into the latest attempt, or begins a new attempt if they show a restart.
+pub fn observe(status: &mut Status, live: &LiveWorkers, cluster: &ClusterView<'_>) {
     if status.attempts.is_empty() {
-        begin(status, Vec::new(), world);
+        begin(status, Vec::new(), cluster);
     }
     let Some(attempt) = status.attempts.last_mut() else { return };
-    attempt.workers.retain(|worker| !others.contains(&key(worker)));
-    for worker in &mut attempt.workers {
-        match new.remove(&key(worker)) {
-            Some(seen) => *worker = Worker { carried_over: worker.carried_over, ..seen.clone() },
-            None => {
-                worker.alive &= (world.node)(&worker.node) == NodeView::Silent
-                    && (world.pod)(worker).is_some_and(|pod| !pod.has_ended());
-            }
-        }
-    }
-
-    let new: Vec<_> = new.into_values().cloned().collect();
-    let is_young = attempt.start_time.as_ref().is_some_and(|start| {
-        new.iter()
-            .filter_map(|worker| worker.start_time.as_ref())
-            .all(|own| since(start.0, own.0) < ONE_RESTART)
-    });
-    let ranks: HashSet<_> = new.iter().map(|worker| worker.rank).collect();
-    let is_replaced = |worker: &Worker| !worker.alive && ranks.contains(&worker.rank);
-    let all_dead = !attempt.workers.is_empty() && attempt.workers.iter().all(|worker| !worker.alive);
-    let restarted =
-        attempt.workers.iter().any(|worker| is_replaced(worker) && !(worker.carried_over && is_young));
-    if !new.is_empty() && (restarted || all_dead) {
-        if attempt.state == RunState::Running {
-            (attempt.state, attempt.detail) = ending::of_restart(&attempt.workers, world);
-        }
-        attempt.end_time.get_or_insert(whole_seconds(world));
-        let survivors: Vec<_> = attempt.workers.extract_if(.., |worker| worker.alive).collect();
-        // In the old attempt, they show as ended with it.
-        attempt.workers.extend(survivors.iter().map(|worker| Worker { alive: false, ..worker.clone() }));
-        sort(&mut attempt.workers);
-        let survivors = survivors.into_iter().map(|worker| Worker { carried_over: true, ..worker });
-        begin(status, new.into_iter().chain(survivors).collect(), world);
+    let new = refresh_workers(attempt, live, cluster);
+    let new_ranks: HashSet<_> = new.iter().map(|worker| worker.rank).collect();
+    let is_replaced = |worker: &Worker| !worker.alive && new_ranks.contains(&worker.rank);
+    if is_restart(attempt, &new, is_replaced) {
+        let survivors = end_by_restart(attempt, cluster);
+        begin(status, new.into_iter().chain(survivors).collect(), cluster);
     } else {
-        attempt.workers.retain(|worker| !is_replaced(worker));
-        let room = MAX_PROCESSES.saturating_sub(attempt.workers.len());
-        attempt.workers.extend(new.into_iter().take(room));
+        let mut dead = 0;
+        attempt.workers.retain(|worker| {
+            dead += usize::from(!worker.alive);
+            worker.alive || (!is_replaced(worker) && dead <= MAX_DEAD_WORKERS)
+        });
+        attempt.workers.extend(new);
     }
 
     let Some(attempt) = status.attempts.last_mut() else { return };
     sort(&mut attempt.workers);
-    attempt.workers.truncate(MAX_PROCESSES);
     let own = attempt.workers.iter().filter(|worker| !worker.carried_over);
     attempt.start_time =
         own.filter_map(|worker| worker.start_time.clone()).chain(attempt.start_time.clone()).min();
@@ -99,6 +58,53 @@ pub fn observe(status: &mut Status, sighting: &Sighting, world: &World<'_>) {
     }
 }
 
+/// Updates the workers that an attempt has, and gives the live ones that it does not have.
+fn refresh_workers(attempt: &mut Attempt, live: &LiveWorkers, cluster: &ClusterView<'_>) -> Vec<Worker> {
+    let mut new: HashMap<_, _> = live.workers.iter().map(|worker| (identity(worker), worker)).collect();
+    let launchers: HashSet<_> = live.launchers.iter().map(identity).collect();
+    attempt.workers.retain(|worker| !launchers.contains(&identity(worker)));
+    for worker in &mut attempt.workers {
+        match new.remove(&identity(worker)) {
+            Some(seen) => *worker = Worker { carried_over: worker.carried_over, ..seen.clone() },
+            None => {
+                worker.alive &= (cluster.node)(&worker.node) == NodeView::Silent
+                    && (cluster.pod)(worker).is_some_and(|pod| !pod.has_ended());
+            }
+        }
+    }
+    new.into_values().cloned().collect()
+}
+
+/// Whether new workers begin another attempt: all the old are dead, or one has been replaced. Replacing
+/// a survivor of the last restart is still part of that restart, if it comes soon enough.
+fn is_restart(attempt: &Attempt, new: &[Worker], is_replaced: impl Fn(&Worker) -> bool) -> bool {
+    let is_soon = attempt.start_time.as_ref().is_some_and(|start| {
+        new.iter()
+            .filter_map(|worker| worker.start_time.as_ref())
+            .all(|own| since(start.0, own.0) < RESTART_WINDOW)
+    });
+    let all_dead = !attempt.workers.is_empty() && attempt.workers.iter().all(|worker| !worker.alive);
+    let any_replaced =
+        attempt.workers.iter().any(|worker| is_replaced(worker) && !(worker.carried_over && is_soon));
+    !new.is_empty() && (all_dead || any_replaced)
+}
+
+/// Ends an attempt, and gives its workers that live on into the next. In the old one, they show as dead.
+fn end_by_restart(attempt: &mut Attempt, cluster: &ClusterView<'_>) -> Vec<Worker> {
+    if attempt.state == RunState::Running {
+        Ending { state: attempt.state, detail: attempt.detail } =
+            ending::of_restart(&attempt.workers, cluster);
+    }
+    attempt.end_time.get_or_insert(whole_seconds(cluster));
+    let carry_over = |worker: &mut Worker| {
+        let survivor = Worker { carried_over: true, ..worker.clone() };
+        worker.alive = false;
+        survivor
+    };
+    attempt.workers.iter_mut().filter(|worker| worker.alive).map(carry_over).collect()
+}
+
+/// Sorts by rank, and then by pod and pid.
 fn sort(workers: &mut [Worker]) {
     workers.sort_by(|a, b| {
         (a.rank.is_none(), a.rank)
@@ -108,14 +114,14 @@ fn sort(workers: &mut [Worker]) {
     });
 }
 
-/// As a status has it, so that one that is read back is equal.
-fn whole_seconds(world: &World<'_>) -> Time {
-    Time(jiff::Timestamp::from_second(world.now.as_second()).unwrap_or(world.now))
+/// The time now, as a status has it, so that a status which is read back is equal.
+fn whole_seconds(cluster: &ClusterView<'_>) -> Time {
+    Time(jiff::Timestamp::from_second(cluster.now.as_second()).unwrap_or(cluster.now))
 }
 
-fn begin(status: &mut Status, workers: Vec<Worker>, world: &World<'_>) {
+fn begin(status: &mut Status, workers: Vec<Worker>, cluster: &ClusterView<'_>) {
     status.attempt_count += 1;
-    let start_time = Some(whole_seconds(world));
+    let start_time = Some(whole_seconds(cluster));
     status.attempts.push(Attempt { number: status.attempt_count, start_time, workers, ..Attempt::default() });
 }
 
@@ -126,39 +132,21 @@ pub fn is_in_doubt(status: &Status) -> bool {
     })
 }
 
-pub fn conclude(status: &mut Status, workload: &WorkloadState, has_launcher: bool, world: &World<'_>) {
+/// Sets the state of a run that has no live worker.
+pub fn conclude(
+    status: &mut Status,
+    workload: &WorkloadState,
+    live: &LiveWorkers,
+    cluster: &ClusterView<'_>,
+) {
     let Some(attempt) = status.attempts.last_mut() else { return };
-    if has_launcher && attempt.workers.is_empty() {
+    if !live.launchers.is_empty() && attempt.workers.is_empty() {
         "A launcher runs, and has no workers yet".clone_into(&mut attempt.detail);
         return;
     }
-    let quiet = since(attempt.end_time.get_or_insert(whole_seconds(world)).0, world.now);
-    (attempt.state, attempt.detail) = ending::of_run(&attempt.workers, workload, quiet, world);
-}
-
-/// Bounds the run's size, and sets what stands for the whole run.
-pub fn sum_up(status: &mut Status) {
-    status.start_time = status
-        .attempts
-        .iter()
-        .filter_map(|attempt| attempt.start_time.clone())
-        .chain(status.start_time.clone())
-        .min();
-    status.attempts.drain(..status.attempts.len().saturating_sub(MAX_ATTEMPTS));
-    let mut listed = 0;
-    for (age, attempt) in status.attempts.iter_mut().rev().enumerate() {
-        listed += attempt.workers.len();
-        if age >= WITH_WORKERS || listed > MAX_PROCESSES {
-            attempt.workers = Vec::new();
-        }
-    }
-    let Some(last) = status.attempts.last() else { return };
-    let gpus: HashSet<_> =
-        last.workers.iter().flat_map(|worker| worker.gpus.iter().map(|gpu| (&worker.node, gpu))).collect();
-    [status.worker_count, status.gpu_count] =
-        [last.workers.len(), gpus.len()].map(|count| count.try_into().unwrap_or(i64::MAX));
-    (status.state, status.detail) = (last.state, last.detail.clone());
-    status.end_time = last.end_time.clone().filter(|_| last.state != RunState::Running);
+    let dead_for = since(attempt.end_time.get_or_insert(whole_seconds(cluster)).0, cluster.now);
+    Ending { state: attempt.state, detail: attempt.detail } =
+        ending::of_run(&attempt.workers, workload, dead_for, cluster);
 }
 
 #[cfg(test)]
@@ -167,6 +155,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::run::listing::{MAX_ATTEMPTS, Totals, bounded, sum_up};
     use crate::target::Pod;
 
     /// Two ranks a node, started at `second`.
@@ -188,17 +177,17 @@ mod tests {
     fn see(
         status: &mut Status,
         workers: Vec<Worker>,
-        others: Vec<Worker>,
+        launchers: Vec<Worker>,
         view: NodeView,
     ) -> (i64, i64, String) {
         let pod = Pod::example("a", &json!({}));
-        let world = World {
+        let cluster = ClusterView {
             node: &|_| view,
             pod: &|_| Some(pod.clone()),
             now: Timestamp::from_second(9999).unwrap(),
         };
-        observe(status, &Sighting { workers, others }, &world);
-        sum_up(status);
+        observe(status, &LiveWorkers { workers, launchers }, &cluster);
+        sum_up(status, Totals::of_partial(status));
         (status.attempt_count, status.worker_count, status.detail.clone())
     }
 
@@ -248,8 +237,35 @@ mod tests {
         started(&mut status, &vec![999 * 200; 3000]);
         assert_eq!(
             (status.attempt_count, status.attempts.len(), status.worker_count),
-            (1000, MAX_ATTEMPTS, 2048)
+            (1000, MAX_ATTEMPTS, 3000)
         );
-        assert!(serde_json::to_vec(&status).unwrap().len() < 1_000_000);
+        assert!(serde_json::to_vec(&bounded(&status)).unwrap().len() < 1_000_000);
+    }
+
+    #[test]
+    fn a_run_of_16000_ranks_has_true_totals_and_lists_its_dead_and_then_its_lowest_ranks() {
+        let listed = |status: &Status| -> Vec<_> {
+            bounded(status).attempts[0].workers.iter().filter_map(|worker| worker.rank).collect()
+        };
+        let (mut status, mut starts) = (Status::default(), vec![0; 16_000]);
+        assert_eq!(started(&mut status, &starts), (1, 16_000, String::new()));
+        assert_eq!((status.gpu_count, listed(&status)), (8000, (0..2048).collect()));
+
+        starts[15_000] = -1;
+        assert_eq!(started(&mut status, &starts), (1, 16_000, "15999 of 16000 workers are alive".into()));
+        assert_eq!(listed(&status), (0..2047).chain([15_000]).collect::<Vec<_>>());
+
+        // The next operator has only what was written, and at first no agent reports to it.
+        let mut read_back = bounded(&status);
+        assert_eq!(see(&mut read_back, Vec::new(), Vec::new(), NodeView::Silent).1, 16_000);
+        assert_eq!(read_back.gpu_count, 8000);
+        started(&mut read_back, &starts);
+        assert_eq!(read_back, status);
+
+        starts[..10_000].fill(-1);
+        started(&mut status, &starts);
+        assert_eq!(listed(&status), (0..1024).chain(10_000..11_024).collect::<Vec<_>>());
+        starts[15_000] = 500;
+        assert_eq!(started(&mut status, &starts).0, 2);
     }
 }

@@ -1,0 +1,170 @@
+//! With `onDelete: Delete`, erases the traces whose request went while the operator or an agent was away.
+//!
+//! A folder is made after its request. So if a consistent read that follows the folder's listing does
+//! not show the request, the request is deleted. The cache only says which folders are worth that read.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use backon::Retryable;
+use futures::{StreamExt, stream};
+use gputrace_protocol::calls::{ListFolders, Withdraw};
+use gputrace_protocol::storage::{Place, is_name, split_folder};
+use gputrace_protocol::{Capability, RequestRef, Withdrawal, WithdrawalCause};
+use gputrace_service::{Bucket, Tasks, backoff};
+use kube::runtime::reflector::Store;
+use kube::{Client, ResourceExt};
+use tokio::time::sleep;
+
+use super::bucket_folders::{erase, list_folders};
+use super::files::Files;
+use super::live_requests::live_requests;
+use crate::agents::Agents;
+use crate::cached_request::CachedRequest;
+use crate::namespaces::Namespaces;
+
+/// How often the bucket, and each node with a steady connection, are searched.
+const SEARCH_INTERVAL: Duration = Duration::from_mins(10);
+/// How soon a node is searched once its agent may have missed a withdrawal.
+const NODE_CHECK_INTERVAL: Duration = Duration::from_secs(2);
+const FIRST_BUCKET_RETRY_PAUSE: Duration = Duration::from_secs(2);
+/// Each node's listing can take a megabyte.
+const NODES_AT_ONCE: usize = 16;
+
+#[derive(Clone)]
+pub struct Erasure {
+    pub client: Client,
+    pub files: Files,
+    pub namespaces: Namespaces,
+    pub requests: Store<CachedRequest>,
+}
+
+/// A node's last search that went through.
+struct Search {
+    time: Instant,
+    /// What [`Agents::disruptions`] gave before it.
+    disruptions: u64,
+}
+
+impl Erasure {
+    /// Starts one task for the nodes, and one for the bucket if there is one.
+    pub fn start(self, tasks: &mut Tasks) {
+        if let Some(bucket) = self.files.bucket.clone() {
+            tasks.spawn("the erasure of traces in the bucket", self.clone().keep_bucket_clean(bucket));
+        }
+        tasks.spawn("the erasure of traces on nodes", self.keep_nodes_clean());
+    }
+
+    /// Searches each node at the start, after each break in its connection, and now and then.
+    /// An agent of release 1 cannot list its folders, so there they stay until they expire.
+    async fn keep_nodes_clean(self) {
+        let (agents, mut searches) = (&self.files.agents, HashMap::<String, Search>::new());
+        loop {
+            searches.retain(|node, search| {
+                search.time.elapsed() < SEARCH_INTERVAL
+                    && agents.nodes().agent(node).is_some()
+                    && agents.disruptions(node) == Some(search.disruptions)
+            });
+            let can_list = |node: &String| {
+                agents.nodes().agent(node).is_some_and(|agent| agent.can(Capability::Listing))
+            };
+            let due: Vec<_> = agents
+                .nodes()
+                .names()
+                .into_iter()
+                .filter(|node| !searches.contains_key(node))
+                .filter(can_list)
+                .collect();
+            let search = |node: String| async {
+                let search = Search { time: Instant::now(), disruptions: agents.disruptions(&node)? };
+                let cleaned = self.clean_node(&node).await;
+                cleaned
+                    .inspect_err(
+                        |error| tracing::warn!(node, %error, "cannot erase deleted requests' traces"),
+                    )
+                    .ok()?;
+                Some((node, search))
+            };
+            let done: Vec<_> = stream::iter(due).map(search).buffer_unordered(NODES_AT_ONCE).collect().await;
+            searches.extend(done.into_iter().flatten());
+            sleep(NODE_CHECK_INTERVAL).await;
+        }
+    }
+
+    async fn clean_node(&self, node: &str) -> anyhow::Result<()> {
+        let agents: &Agents = &self.files.agents;
+        let folders = agents
+            .call::<ListFolders>(node, &())
+            .await
+            .map_err(|outage| anyhow::Error::msg(outage.failure.message))?;
+        let stored = folders.answer.into_iter().filter_map(|found| {
+            let (name, uid) = split_folder(&found.folder)?;
+            Some(RequestRef { namespace: found.namespace, name: name.into(), uid: uid.into() })
+        });
+        for request in self.deleted(stored.collect()).await? {
+            tracing::info!(node, folder = request.folder(), "erasing a deleted request's traces");
+            let withdrawal = Withdrawal { request, cause: WithdrawalCause::Erased };
+            agents
+                .call::<Withdraw>(node, &withdrawal)
+                .await
+                .map_err(|outage| anyhow::Error::msg(outage.failure.message))?;
+        }
+        Ok(())
+    }
+
+    /// Searches the bucket at the start, and now and then.
+    async fn keep_bucket_clean(self, bucket: Bucket) {
+        let pauses = backoff(FIRST_BUCKET_RETRY_PAUSE, SEARCH_INTERVAL);
+        let log = |error: &anyhow::Error, _| tracing::warn!(%error, "cannot erase deleted requests' traces in the bucket");
+        loop {
+            // The pauses never run out, so no error is the last.
+            let _ = (|| self.clean_bucket(&bucket)).retry(pauses).notify(log).await;
+            sleep(SEARCH_INTERVAL).await;
+        }
+    }
+
+    /// Another cluster may write below the same prefix, and its requests are not among ours either. So
+    /// a folder goes only if it notes the uid of a namespace of this cluster.
+    async fn clean_bucket(&self, bucket: &Bucket) -> anyhow::Result<()> {
+        let (mut stored, mut infos) = (Vec::new(), HashMap::new());
+        for folder in list_folders(bucket, "", drop).await? {
+            if let (Some((name, uid)), Some(info)) = (split_folder(&folder.name), folder.info)
+                && self.namespaces.uid(&folder.namespace).is_some()
+            {
+                let request = RequestRef { namespace: folder.namespace, name: name.into(), uid: uid.into() };
+                infos.insert(request.clone(), info);
+                stored.push(request);
+            }
+        }
+        for request in self.deleted(stored).await? {
+            let Some(key) = infos.remove(&request) else { continue };
+            let noted = self.files.read_info(&Place::Bucket, key).await?.namespace_uid;
+            if noted.is_some() && noted == self.namespaces.uid(&request.namespace) {
+                tracing::info!(folder = request.folder(), "erasing a deleted request's traces");
+                erase(bucket, &format!("{}/{}", request.namespace, request.folder())).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Picks those of these requests that the cluster does not have.
+    async fn deleted(&self, stored: Vec<RequestRef>) -> anyhow::Result<Vec<RequestRef>> {
+        let cached: HashSet<_> = self.requests.state().iter().filter_map(|request| request.uid()).collect();
+        let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
+        for request in
+            stored.into_iter().filter(|request| !cached.contains(&request.uid) && is_name(&request.namespace))
+        {
+            by_namespace.entry(request.namespace.clone()).or_default().push(request);
+        }
+        let mut deleted = Vec::new();
+        for (namespace, suspects) in by_namespace {
+            let live: HashSet<_> = live_requests(&self.client, &namespace)
+                .await?
+                .into_iter()
+                .filter_map(|request| request.uid)
+                .collect();
+            deleted.extend(suspects.into_iter().filter(|request| !live.contains(&request.uid)));
+        }
+        Ok(deleted)
+    }
+}
