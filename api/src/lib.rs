@@ -5,6 +5,8 @@ pub mod agent;
 pub mod crd;
 pub mod gateway;
 mod identity;
+#[cfg(test)]
+mod released_paths;
 mod request;
 pub mod run;
 mod status;

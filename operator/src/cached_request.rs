@@ -22,6 +22,8 @@ pub struct CachedRequest {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct CachedSpec {
+    #[serde(default)]
+    pub cancel: bool,
     pub ttl_seconds_after_finished: Option<i64>,
 }
 

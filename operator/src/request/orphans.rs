@@ -6,14 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use gputrace_api::GpuTraceRequest;
 use gputrace_protocol::calls::{ListOpenOrders, Withdraw};
 use gputrace_protocol::{Capability, RequestRef, Withdrawal};
 use kube::Api;
+use kube::runtime::reflector::ObjectRef;
 
 use super::context::Context;
 use super::life;
 use crate::agents::Agents;
+use crate::cached_request::CachedRequest;
 
 /// How often to look for agents that may have missed a withdrawal. Only those are asked.
 const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
@@ -52,18 +53,10 @@ pub async fn withdraw_orphans(context: Arc<Context>) {
 }
 
 async fn review(context: &Context, node: &str) -> anyhow::Result<()> {
-    let agents = &context.uses.agents;
-    for request in agents.call::<ListOpenOrders>(node, &()).await?.answer {
-        if is_live(context, &request) {
-            continue;
-        }
-        // Never from the cache alone, which may not have a new request yet.
-        let api = Api::<GpuTraceRequest>::namespaced(context.uses.client.clone(), &request.namespace);
-        let current = api
-            .get_opt(&request.name)
-            .await?
-            .filter(|found| found.metadata.uid.as_ref() == Some(&request.uid));
-        if let Some(cause) = life::withdrawal_of_orphan(current.as_ref(), context.uses.on_delete) {
+    let uses = &context.uses;
+    for request in uses.agents.call::<ListOpenOrders>(node, &()).await?.answer {
+        let current = find(context, &request).await?;
+        if let Some(cause) = life::withdrawal_of_orphan(current.as_deref(), &uses.policy, uses.on_delete) {
             tracing::info!(
                 node,
                 namespace = request.namespace,
@@ -71,17 +64,21 @@ async fn review(context: &Context, node: &str) -> anyhow::Result<()> {
                 ?cause,
                 "withdrawing an order"
             );
-            agents.call::<Withdraw>(node, &Withdrawal { request, cause }).await?;
+            uses.agents.call::<Withdraw>(node, &Withdrawal { request, cause }).await?;
         }
     }
     Ok(())
 }
 
-/// Whether the cache has the request, and it has not ended. If it ends later, its own step or its
-/// deletion tells the agents.
-fn is_live(context: &Context, request: &RequestRef) -> bool {
-    let name = kube::runtime::reflector::ObjectRef::new(&request.name).within(&request.namespace);
-    context.requests.get(&name).is_some_and(|cached| {
-        cached.metadata.uid.as_ref() == Some(&request.uid) && !cached.status.phase.is_finished()
-    })
+/// Gives the request, or `None` if it is deleted. Only the API server can say that: the cache may
+/// not have a new request yet.
+async fn find(context: &Context, request: &RequestRef) -> kube::Result<Option<Arc<CachedRequest>>> {
+    let is_same = |found: &Arc<CachedRequest>| found.metadata.uid.as_ref() == Some(&request.uid);
+    let cached =
+        context.requests.get(&ObjectRef::new(&request.name).within(&request.namespace)).filter(is_same);
+    if cached.is_some() {
+        return Ok(cached);
+    }
+    let api = Api::<CachedRequest>::namespaced(context.uses.client.clone(), &request.namespace);
+    Ok(api.get_opt(&request.name).await?.map(Arc::new).filter(is_same))
 }

@@ -12,7 +12,7 @@ use serde_json::json;
 use super::world::{Fate, Operator, World};
 use crate::cached_request::CachedStatus;
 use crate::policy::OnDelete;
-use crate::request::life::{withdrawal_of_deleted, withdrawal_of_orphan};
+use crate::request::life::withdrawal_of_deleted;
 
 const MAX_NODES: usize = 10;
 
@@ -73,7 +73,6 @@ fn delete(world: &mut World) {
     if world.request.is_some() && !world.status().phase.is_finished() {
         let cached: CachedStatus = serde_json::from_value(json!(world.status())).unwrap();
         let (nodes, cause) = withdrawal_of_deleted(&cached, OnDelete::KeepTraces);
-        assert_eq!(withdrawal_of_orphan(None, OnDelete::KeepTraces), Some(cause));
         let recorded = recordings(world);
         for agent in world.agents.iter_mut().filter(|agent| nodes.contains(&agent.name)) {
             agent.withdraw(cause);

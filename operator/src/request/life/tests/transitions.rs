@@ -41,8 +41,9 @@ fn a_step_goes_on_from_wherever_the_status_says_that_the_request_is() {
     let waiting = json!({"reason": "WaitingToStart", "startTime": start, "readyTime": start});
     let (plain, cancel, later) = (json!({}), json!({"cancel": true}), json!({"startAfter": "1h"}));
 
-    let rows: [(&str, &[&str], &Value, &Value, u64, &str); 18] = [
-        ("new", &[], &plain, &plain, 0, "Queueing TakePlace"),
+    // The name, the operator's flags, the spec, the status, the seconds since the start, and the move.
+    let rows = [
+        ("new", &[][..], &plain, &plain, 0, "Queueing TakePlace"),
         ("running", &[], &plain, &json!({"startTime": start}), 299, "Resolving Resolve"),
         ("timed out", &[], &plain, &json!({"startTime": start}), 300, "Withdrawing Withdraw"),
         ("queued for a day", &[], &plain, &json!({"reason": "Queued"}), 86_400, "Queueing TakePlace"),

@@ -287,7 +287,7 @@ impl World {
         for agent in self.agents.iter().filter(|agent| nodes.contains(&agent.name)) {
             match agent.cut_off {
                 Some(since) => {
-                    _ = reports.outages.insert(agent.name.clone(), Outage::unreachable(since, "cut off"))
+                    _ = reports.outages.insert(agent.name.clone(), Outage::unreachable(since, "cut off"));
                 }
                 None => reports.entries.extend(agent.entry_for(Purpose::BatchedTrace)),
             }
