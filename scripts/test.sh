@@ -150,21 +150,21 @@ suite__groups() {
     use_cluster "cluster-$1"
     for group; do
         local filter=("$group::")
-        [[ $group != shared ]] || filter=(--test-threads 5 --skip alone:: --skip faults:: --skip settings:: --skip long::)
+        [[ $group != shared ]] || filter=(--test-threads 4 --skip alone:: --skip faults:: --skip settings:: --skip long::)
         timed "cluster tests: $group" cluster_tests "${filter[@]}" || status=1
     done
     return "$status"
 }
 
-# The cluster tests mostly wait, so built-in clusters run side by side.
-start_cluster_lanes() {
-    if [[ -n ${GPUTRACE_TEST_KUBECONFIG-} ]]; then
-        lane step cluster "$SELF" _groups shared alone faults settings
-    else
-        lane step cluster-shared "$SELF" _groups shared
-        lane step cluster-faults "$SELF" _groups faults alone
-        lane step cluster-settings "$SELF" _groups settings
-    fi
+# The group `shared` keeps the CPU busy. The others mostly wait, so they run beside it, on further clusters.
+start_waiting_groups() {
+    [[ -z ${GPUTRACE_TEST_KUBECONFIG-} ]] || return 0
+    lane step cluster-faults "$SELF" _groups faults alone
+    lane step cluster-settings "$SELF" _groups settings
+}
+
+run_shared_group() {
+    step cluster-shared "$SELF" _groups shared ${GPUTRACE_TEST_KUBECONFIG:+alone faults settings}
 }
 
 suite_cluster() {
@@ -174,7 +174,8 @@ suite_cluster() {
         use_cluster cluster
         cluster_tests "$@"
     else
-        start_cluster_lanes
+        start_waiting_groups
+        lane run_shared_group
         wait_for_lanes
     fi
 }
@@ -192,10 +193,11 @@ suite_long() {
     return "$status"
 }
 
-# These each start a server or PyTorch, and together would starve the clusters.
-run_small_suites() {
+# Each of these keeps the CPU busy, so together they would starve each other.
+run_busy_suites() {
     local suite status=0
-    for suite in standalone api-server operator-sim demo; do step "$suite" "$SELF" "$suite" || status=1; done
+    [[ -z ${GPUTRACE_TEST_CLUSTER_PROGRAM-} ]] || run_shared_group || status=1
+    for suite in operator-sim api-server standalone demo; do step "$suite" "$SELF" "$suite" || status=1; done
     return "$status"
 }
 
@@ -213,10 +215,10 @@ run_all() {
     export GPUTRACE_TEST_PROGRAMS GPUTRACE_BUILT=${GPUTRACE_PROFILE:-debug}
     if has_cluster; then
         prepare_cluster_tests
-        start_cluster_lanes
+        start_waiting_groups
     fi
     echo "== the suites were ready after $SECONDS s; each prints its output when it ends"
-    lane run_small_suites
+    lane run_busy_suites
     lane run_unit_tests
     wait_for_lanes
 }

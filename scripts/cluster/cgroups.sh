@@ -16,6 +16,8 @@ make_cgroups() {
         done
     done < <(hierarchies)
     echo "$NODES_MEMORY_LIMIT" >"/sys/fs/cgroup/memory/$CGROUP/memory.limit_in_bytes"
+    # A starved pod misses the start of its trace, so the nodes weigh more than what runs beside them.
+    echo 2048 >"/sys/fs/cgroup/cpu/$CGROUP/cpu.shares"
 }
 
 remove_cgroups() {

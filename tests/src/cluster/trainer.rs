@@ -26,8 +26,6 @@ impl Trainer {
     /// `command` is a program of `tests/workloads/` with its arguments, such as `trainer.py serve`.
     pub fn new(name: &str, command: &str) -> Self {
         Self::running(name, &format!("python /workloads/{command}").split(' ').collect::<Vec<_>>())
-            // With no request, a busy agent starves the pod, and libkineto then drops traces.
-            .container(json!({"resources": {"requests": {"cpu": "25m"}}}))
     }
 
     pub fn running(name: &str, command: &[&str]) -> Self {
@@ -46,6 +44,8 @@ impl Trainer {
                 "containers": [{"name": "main", "image": pytorch_image(), "command": command}],
             }}),
         )
+        // With no request, any busy neighbour starves the pod, and libkineto then drops traces.
+        .container(json!({"resources": {"requests": {"cpu": "25m"}}}))
     }
 
     pub fn with(self, pod: Value) -> Self {

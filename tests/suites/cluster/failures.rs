@@ -85,6 +85,9 @@ fn a_process_that_has_ended_or_is_frozen_is_told_from_one_that_never_was() {
     team.exec("a", &format!("kill -STOP {pid}; sleep 9")).run();
     team.expect_failure(by_pid.clone(), Reason::NotPolling, "stopped polling");
     team.exec("a", &format!("kill -KILL {pid}")).run();
+    let is_dead =
+        format!("[ ! -d /proc/{pid} ] || [ $(grep -cE '^(State:.Z|Threads:.1$)' /proc/{pid}/status) = 2 ]");
+    until("the process to die", || team.exec("a", &is_dead).attempt().ok());
     team.expect_failure(by_pid, Reason::ProcessGone, "has ended");
 }
 

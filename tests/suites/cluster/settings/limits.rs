@@ -41,7 +41,7 @@ fn a_request_gets_the_base_config_waits_for_its_place_or_is_refused_by_the_polic
 #[test]
 fn an_agent_that_is_absent_denied_or_short_of_room_says_so() {
     let (team, bare_node) = (allowed_namespace(1), &nodes()[1]);
-    team.start([Trainer::new("a", "trainer.py serve heavy"), Trainer::new("b", "swallower.py").on(1)]);
+    team.start([Trainer::new("a", "trainer.py serve heavy"), Trainer::new("b", "trainer.py serve").on(1)]);
     let request = || pod("a", json!({}));
 
     kubectl(&format!("taint node {bare_node} no-agent=:NoSchedule")).run();
