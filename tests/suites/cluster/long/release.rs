@@ -169,6 +169,12 @@ impl Team {
 fn start_on_previous_release() -> Team {
     helm_release("uninstall gputrace --ignore-not-found --wait").run();
     kubectl("delete --filename=crds --ignore-not-found").run();
+    until("its pods to go", || {
+        kubectl("--namespace=gputrace get pods --output=name").run().is_empty().then_some(())
+    });
+    for node in nodes() {
+        cluster::on_node(node, "rm -rf /proc/1/root/var/lib/gputrace").run();
+    }
     kubectl("apply --filename=examples/gitops/namespace.yaml").run();
     Previous.install(json!({}));
     cluster::until_rolled_out();
