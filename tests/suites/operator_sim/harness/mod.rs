@@ -1,0 +1,11 @@
+//! The operator under test, the simulated agents, and a test's own namespace.
+
+pub mod agent;
+pub mod client;
+pub mod delays;
+pub mod disk;
+pub mod node;
+pub mod operator;
+pub mod request;
+mod server;
+pub mod team;
