@@ -1,47 +1,28 @@
-//! The node agent: answers libkineto's polls, and verifies and stores the traces.
+//! The cluster's node agent: it joins the work of `gputrace_node` to the operator, the API server and the bucket.
 //!
-//! Linked as `dynolog` or `dyno`, it takes those programs' command lines.
+//! With `--standalone`, or linked as `dynolog` or `dyno`, it is `gputrace_standalone` instead.
 
-mod agent;
-mod base_config;
-mod capture;
-mod gpus;
-mod host;
-mod metrics;
+mod app;
+mod entry;
+mod files;
+mod inventory;
 mod pods;
-mod polls;
-mod preflight;
 mod registration;
 mod runs;
 mod server;
 mod settings;
-mod standalone;
-mod store;
-mod survey;
+mod status_writer;
+mod surveyor;
+mod uploader;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
-use self::settings::Settings;
-use self::standalone::dyno::Dyno;
-
 fn main() -> ExitCode {
-    let mut arguments =
-        std::env::args_os().map(|argument| argument.to_string_lossy().into_owned()).peekable();
-    let settings = match arguments.next().unwrap_or_default().rsplit('/').next() {
-        Some("dyno") => return Dyno::parse().run(),
-        _ if arguments.peek().is_some_and(|first| first == "dyno") => {
-            return Dyno::parse_from(arguments).run();
-        }
-        Some("dynolog") => match standalone::flags::from_dynolog(arguments) {
-            Ok(arguments) => Settings::parse_from(arguments),
-            Err(error) => {
-                eprintln!("error: {error:#}");
-                return ExitCode::FAILURE;
-            }
-        },
-        _ => Settings::parse(),
-    };
-    gputrace_service::run(&settings.logging, |stopping| agent::run(&settings, stopping))
+    if gputrace_standalone::is_asked_for() {
+        return gputrace_standalone::main();
+    }
+    let settings = settings::Settings::parse();
+    gputrace_service::run(&settings.logging, |stopping| app::run(&settings, stopping))
 }

@@ -1,16 +1,15 @@
 //! Publishes this agent in its `GpuNode`, and learns which operators to trust.
 
-use std::net::SocketAddr;
+use std::sync::Once;
 
-use gputrace_api::{AgentInfo, GpuNode, GpuNodeSpec, GpuNodeStatus, GpuTraceOperator};
+use gputrace_api::{GpuNode, GpuNodeSpec, GpuNodeStatus, GpuTraceOperator};
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Patch, PatchParams};
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource};
+use tokio::sync::watch;
 
-use crate::agent::Agent;
-
-/// A test of fingerprints against the operator replicas of that moment.
+/// Gives a test of fingerprints against the operator replicas of that moment.
 pub async fn trusted_operators(
     client: &Client,
     namespace: &str,
@@ -21,25 +20,29 @@ pub async fn trusted_operators(
     Ok(move |seen: &str| operators.find(|operator| operator.spec.fingerprint == seen).is_some())
 }
 
-/// Returns once the `GpuNode` is written, and keeps it so.
-pub async fn publish(agent: &Agent, client: &Client, address: SocketAddr, fingerprint: String) {
-    let info = AgentInfo {
-        address: address.to_string(),
-        fingerprint,
-        version: gputrace_service::VERSION.to_owned(),
-        namespace: agent.namespace.clone(),
-        capabilities: Vec::new(),
-    };
-    agent.published.send_modify(|status| status.agent = Some(info));
-    let (client, node) = (client.clone(), agent.node.clone());
-    gputrace_service::keep_published(
-        Api::<GpuNode>::all(client.clone()),
-        node.clone(),
-        agent.published.subscribe(),
-        |published, status| published.status.as_ref() == Some(status),
-        move |status| write(client.clone(), node.clone(), status),
-    )
+/// Returns once the node's `GpuNode` has this status, and keeps it so.
+pub async fn publish(client: Client, node: String, status: watch::Receiver<GpuNodeStatus>) {
+    let api = Api::<GpuNode>::all(client.clone());
+    let name = node.clone();
+    gputrace_service::keep_published(api, name, status, is_current, move |status| {
+        write(client.clone(), node.clone(), status)
+    })
     .await;
+}
+
+/// Whether the object shows the status, as far as its CRD may let it.
+fn is_current(object: &GpuNode, status: &GpuNodeStatus) -> bool {
+    object
+        .status
+        .as_ref()
+        .is_some_and(|shown| shown == status || *shown == without_capabilities(status.clone()))
+}
+
+fn without_capabilities(mut status: GpuNodeStatus) -> GpuNodeStatus {
+    if let Some(agent) = &mut status.agent {
+        agent.capabilities.clear();
+    }
+    status
 }
 
 async fn write(client: Client, name: String, status: GpuNodeStatus) -> kube::Result<()> {
@@ -49,6 +52,16 @@ async fn write(client: Client, name: String, status: GpuNodeStatus) -> kube::Res
     object.metadata.owner_references = node.owner_ref(&()).map(|owner| vec![owner]);
     api.patch(&name, &params, &Patch::Apply(&object)).await?;
     object.status = Some(status);
-    api.patch_status(&name, &params, &Patch::Apply(&object)).await?;
-    Ok(())
+    match api.patch_status(&name, &params, &Patch::Apply(&object)).await {
+        // The API server has no code of its own for a field that the CRD lacks. It only names the field.
+        Err(kube::Error::Api(refusal)) if refusal.message.contains(".capabilities") => {
+            static SAID: Once = Once::new();
+            SAID.call_once(|| {
+                tracing::info!("the GpuNode CRD is of an earlier release, so the operator will ask this agent only for traces");
+            });
+            object.status = object.status.map(without_capabilities);
+            api.patch_status(&name, &params, &Patch::Apply(&object)).await.map(drop)
+        }
+        written => written.map(drop),
+    }
 }

@@ -1,127 +1,146 @@
-//! The operator's way in: the calls of `gputrace_api::agent`, over mutual TLS.
+//! The operator's way in: the calls of [`gputrace_protocol::calls`], over mutual TLS.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
-use gputrace_api::agent::{Event, Fetch, MAX_BODY, RequestRef};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use tokio::io::AsyncSeekExt;
-use tokio::sync::Semaphore;
-use tokio_util::io::ReaderStream;
+use gputrace_node::capture::service::Captures;
+use gputrace_node::pods::Pods;
+use gputrace_node::telemetry::gpus::Gpus;
+use gputrace_protocol::calls::{self, Call, MAX_BODY};
+use gputrace_protocol::{Event, NamespaceName};
+use tokio::sync::{Semaphore, broadcast};
+use tokio::task::block_in_place;
 use warp::filters::BoxedFilter;
 use warp::http::StatusCode;
 use warp::reply::{self, Response};
 use warp::{Filter, Reply};
 
-use crate::agent::Agent;
-use crate::{capture, runs, survey};
+use crate::entry::node_entry;
+use crate::files::Files;
+use crate::runs::live::{Meters, live};
+use crate::runs::roster::WorkerIndex;
+use crate::surveyor::Surveyor;
 
-/// Calls at work. Each has a thread, which a pod's hung file system can keep for good.
+/// Calls at work. Each has a thread.
 const MAX_CALLS: usize = 64;
-const CHUNK: usize = 64 << 10;
 
-pub fn routes(agent: &Arc<Agent>) -> BoxedFilter<(Response,)> {
-    let calls = Arc::new(Semaphore::new(MAX_CALLS));
-    let streaming = Arc::clone(agent);
-    let events = warp::get().and(warp::path!("v1" / "events")).map(move || events(&streaming));
-    let serving = Arc::clone(agent);
-    let files = posted("file").then(move |fetch| file(Arc::clone(&serving), fetch));
-    call("survey", agent, &calls, |agent, question| Ok(survey::answer(agent, &question)))
-        .or(call("order", agent, &calls, |agent, order| capture::accept(agent, order, None)))
-        .unify()
-        .or(call("withdraw", agent, &calls, |agent, withdrawal| Ok(capture::withdraw(agent, &withdrawal))))
-        .unify()
-        .or(call("inspect", agent, &calls, |agent, inquiry| Ok(survey::inspect(agent, &inquiry))))
-        .unify()
-        .or(call("kept", agent, &calls, |agent, RequestRef { namespace, name, .. }| {
-            Ok(agent.store.catalog.kept(&namespace, &name))
-        }))
-        .unify()
-        .or(call("live", agent, &calls, |agent, RequestRef { namespace, .. }| {
-            Ok(runs::live(agent, &namespace))
-        }))
-        .unify()
-        .or(call("assign", agent, &calls, |agent, assignments: Vec<_>| {
-            agent.roll.assign(agent, &assignments);
+type Route = BoxedFilter<(Response,)>;
+
+/// The parts that the calls reach.
+pub struct Server {
+    pub node: String,
+    pub surveyor: Surveyor,
+    pub captures: Arc<Captures>,
+    pub files: Files,
+    pub workers: Arc<WorkerIndex>,
+    pub meters: Arc<Meters>,
+    pub pods: Arc<Pods>,
+    pub gpus: Gpus,
+    pub events: broadcast::Sender<Event>,
+}
+
+/// Makes the route of each call.
+struct Router {
+    server: Arc<Server>,
+    permits: Arc<Semaphore>,
+}
+
+pub fn routes(server: Server) -> Route {
+    let router = Router { server: Arc::new(server), permits: Arc::new(Semaphore::new(MAX_CALLS)) };
+    let calls = [
+        router.call::<calls::TakeSurvey>(|server, question| Ok(server.surveyor.survey(&question))),
+        router.call::<calls::ListProcesses>(|server, request| Ok(server.surveyor.list(&request))),
+        router.call::<calls::PlaceOrder>(|server, order| {
+            let destination = order.purpose.into();
+            Ok(node_entry(&server.node, server.captures.accept(order, destination)?))
+        }),
+        router.call::<calls::Withdraw>(|server, withdrawal| {
+            Ok(server.captures.withdraw(&withdrawal).map(|report| node_entry(&server.node, report)))
+        }),
+        router.call::<calls::ListOpenOrders>(|server, ()| Ok(server.captures.open_requests())),
+        router.call::<calls::FindFolders>(|server, name| Ok(server.files.store.catalog.find(&name))),
+        router.call::<calls::ListFolders>(|server, ()| Ok(server.files.store.catalog.folders())),
+        router.call::<calls::ReadLive>(|server, NamespaceName(namespace)| {
+            let sample = server.gpus.watcher.sample().unwrap_or_default();
+            Ok(live(&namespace, &server.workers.roster(), &server.meters, &sample, &server.pods))
+        }),
+        router.call::<calls::AssignLogs>(|server, assignments| {
+            server.workers.assign(&assignments);
             Ok(())
-        }))
-        .unify()
-        .or(files)
-        .unify()
-        .or(events)
-        .unify()
-        .boxed()
+        }),
+        router.file(),
+    ];
+    calls.into_iter().fold(router.events(), |all, route| all.or(route).unify().boxed())
 }
 
-fn posted<In: DeserializeOwned + Send + 'static>(name: &'static str) -> BoxedFilter<(In,)> {
-    let route = warp::post().and(warp::path("v1")).and(warp::path(name)).and(warp::path::end());
-    route.and(warp::body::content_length_limit(MAX_BODY as u64)).and(warp::body::json()).boxed()
+fn path(name: &'static str) -> BoxedFilter<()> {
+    warp::path(calls::VERSION).and(warp::path(name)).and(warp::path::end()).boxed()
 }
 
-/// A route whose handler may block.
-fn call<In, Out>(
-    name: &'static str,
-    agent: &Arc<Agent>,
-    calls: &Arc<Semaphore>,
-    handler: fn(&Arc<Agent>, In) -> anyhow::Result<Out>,
-) -> BoxedFilter<(Response,)>
-where
-    In: DeserializeOwned + Send + 'static,
-    Out: Serialize + Send + 'static,
-{
-    let (agent, calls) = (Arc::clone(agent), Arc::clone(calls));
-    let answer = move |body: In| {
-        let (agent, permit) = (Arc::clone(&agent), Arc::clone(&calls).try_acquire_owned());
-        async move {
-            let refuse = |status, text: String| reply::with_status(text, status).into_response();
-            let Ok(permit) = permit else {
-                return refuse(
-                    StatusCode::SERVICE_UNAVAILABLE,
-                    format!("{MAX_CALLS} calls are at work already"),
-                );
-            };
-            match tokio::task::spawn_blocking(move || (handler(&agent, body), drop(permit)).0).await {
-                Ok(Ok(answer)) => reply::json(&answer).into_response(),
-                Ok(Err(error)) => refuse(StatusCode::BAD_REQUEST, format!("{error:#}")),
-                Err(error) => refuse(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
+fn posted(name: &'static str) -> BoxedFilter<()> {
+    path(name).and(warp::post()).and(warp::body::content_length_limit(MAX_BODY as u64)).boxed()
+}
+
+impl Router {
+    /// The route of a call, whose handler may block. A body that cannot be read, as with an
+    /// unknown kind of capture, gets 400 with the cause.
+    fn call<C: Call>(&self, handler: fn(&Server, C::Body) -> anyhow::Result<C::Answer>) -> Route {
+        let (server, permits) = (Arc::clone(&self.server), Arc::clone(&self.permits));
+        let answer = move |body: C::Body| {
+            let (server, permit) = (Arc::clone(&server), Arc::clone(&permits).try_acquire_owned());
+            async move {
+                let refuse = |status, text: String| reply::with_status(text, status).into_response();
+                let Ok(permit) = permit else {
+                    return refuse(
+                        StatusCode::SERVICE_UNAVAILABLE,
+                        format!("{MAX_CALLS} calls are at work already"),
+                    );
+                };
+                let work = move || {
+                    let _until_done = permit;
+                    handler(&server, body)
+                };
+                match tokio::task::spawn_blocking(work).await {
+                    Ok(Ok(answer)) => reply::json(&answer).into_response(),
+                    Ok(Err(error)) => refuse(StatusCode::BAD_REQUEST, format!("{error:#}")),
+                    Err(error) => refuse(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
+                }
             }
-        }
-    };
-    posted(name).then(answer).boxed()
-}
-
-async fn file(agent: Arc<Agent>, Fetch { key, offset }: Fetch) -> Response {
-    if let Some(log) = tokio::task::block_in_place(|| agent.logs.read(&key)) {
-        return Response::new(
-            log.into_iter().skip(offset.try_into().unwrap_or(usize::MAX)).collect::<Vec<_>>().into(),
-        );
+        };
+        posted(C::NAME).and(warp::body::json()).then(answer).boxed()
     }
-    let open = async {
-        let path =
-            tokio::task::block_in_place(|| agent.store.catalog.has(&key).then(|| agent.store.path(&key)))?;
-        let mut file = tokio::fs::File::open(path).await.ok()?;
-        let length = file.metadata().await.ok()?.len().saturating_sub(offset);
-        file.seek(std::io::SeekFrom::Start(offset)).await.ok()?;
-        let bytes = reply::stream(ReaderStream::with_capacity(file, CHUNK));
-        Some(reply::with_header(bytes, "content-length", length).into_response())
-    };
-    open.await.unwrap_or_else(|| StatusCode::NOT_FOUND.into_response())
+
+    fn file(&self) -> Route {
+        let server = Arc::clone(&self.server);
+        let answer =
+            move |fetch| block_in_place(|| server.files.fetch(&fetch, |key| server.captures.mark_lost(key)));
+        posted(calls::FILE).and(warp::body::json()).map(answer).boxed()
+    }
+
+    fn events(&self) -> Route {
+        let server = Arc::clone(&self.server);
+        path(calls::EVENTS).and(warp::get()).map(move || server.stream_events()).boxed()
+    }
 }
 
-fn events(agent: &Agent) -> Response {
-    // Subscribe first, so that no change falls between the two. A reader that lags is cut off,
-    // and starts again with every entry.
-    let live = stream::unfold(agent.events.subscribe(), async |mut events| {
-        Some((events.recv().await.ok()?, events))
-    });
-    let roster = Event::Roster(agent.roll.roster().as_ref().clone());
-    let lines =
-        stream::iter(agent.captures.batched_entries().into_iter().chain([roster])).chain(live).map(|event| {
+impl Server {
+    /// Streams every entry and the roster, and then each change. A reader that lags is cut off, and starts again.
+    fn stream_events(&self) -> Response {
+        // Subscribe first, so that no change falls between the two.
+        let changes = stream::unfold(self.events.subscribe(), async |mut events| {
+            Some((events.recv().await.ok()?, events))
+        });
+        let reports = self.captures.reports_for_operator().into_iter();
+        let mut present: Vec<_> = reports
+            .map(|(request, report)| Event::Entry { request, entry: node_entry(&self.node, report) })
+            .collect();
+        present.push(Event::Roster(self.workers.roster().as_ref().clone()));
+        let lines = stream::iter(present).chain(changes).map(|event| {
             let mut line = serde_json::to_vec(&event).unwrap_or_default();
             line.push(b'\n');
             Ok::<_, Infallible>(line)
         });
-    reply::stream(lines).into_response()
+        reply::stream(lines).into_response()
+    }
 }

@@ -3,103 +3,62 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
+use gputrace_node::flags::{NodeFlags, widen_log_filter};
+
 /// Answers the libkineto polls of this node's PyTorch processes, and traces them: for the operator,
 /// or with --standalone for `dyno`. `gputrace-agent dyno` is that client.
 #[derive(clap::Parser, Debug)]
-#[command(version, args_override_self = true)]
-#[expect(clippy::struct_excessive_bools, reason = "independent switches")]
+#[command(version, args_override_self = true, mut_arg("log_level", |level| level.value_parser(widen_log_filter)))]
 pub struct Settings {
-    /// Run in dynolog's place, with no Kubernetes.
-    #[arg(long, conflicts_with = "storage_url")]
-    pub standalone: bool,
-
-    /// Accepted as dynolog accepts it. Polls are always answered.
-    #[arg(long = "enable_ipc_monitor", hide = true)]
-    _enable_ipc_monitor: bool,
+    /// Run in dynolog's place, with no Kubernetes. `--standalone --help` lists its flags.
+    #[arg(long = "standalone")]
+    _standalone: bool,
 
     /// This node's name in Kubernetes.
-    #[arg(long, env = "NODE_NAME", required_unless_present = "standalone")]
-    node: Option<String>,
+    #[arg(long, env = "NODE_NAME")]
+    pub node: String,
 
     /// The namespace that gputrace is installed in.
-    #[arg(long, env = "POD_NAMESPACE", required_unless_present = "standalone")]
-    namespace: Option<String>,
+    #[arg(long, env = "POD_NAMESPACE")]
+    pub namespace: String,
 
-    /// The address to listen on: for the operator, or standalone for anyone [default there: loopback].
-    #[arg(long, required_unless_present = "standalone")]
-    pub ip: Option<IpAddr>,
-
-    /// Its port; 0 takes a free one [default: 10250, or standalone 1778].
+    /// The address to listen on for the operator.
     #[arg(long)]
-    port: Option<u16>,
+    pub ip: IpAddr,
 
-    /// Standalone: serve libkineto's socket in this folder, named exactly as the jobs name it.
-    #[arg(long, env = "KINETO_IPC_SOCKET_DIR")]
-    pub socket_dir: Option<String>,
-
-    /// Standalone: trace even when that may take a process past its memory limit.
-    #[arg(long, env = "GPUTRACE_IGNORE_HEADROOM", value_parser = clap::builder::FalseyValueParser::new())]
-    pub ignore_headroom: bool,
-
-    /// libkineto's settings that are the defaults of a request. It is read again when it changes.
-    #[arg(long, env = "KINETO_CONFIG", default_value = "/etc/libkineto.conf")]
-    pub base_config: PathBuf,
+    /// Its port; 0 takes a free one.
+    #[arg(long, default_value_t = 10250)]
+    pub port: u16,
 
     #[command(flatten)]
-    pub probes: gputrace_service::Probes,
-
-    /// The folder for traces, GPU logs and the journal [default: /var/lib/gputrace, or standalone
-    /// /var/tmp/gputrace-UID-PORT].
-    #[arg(long, env = "GPUTRACE_DATA_DIR")]
-    data_dir: Option<PathBuf>,
-
-    /// Refuse a trace whose JSON is larger than this many MiB.
-    #[arg(long, default_value_t = 8192)]
-    pub max_trace_mib: u32,
-
-    /// Store no trace that would leave fewer MiB than this free on the node's disk.
-    #[arg(long, default_value_t = 1024)]
-    pub min_free_mib: u32,
+    pub flags: NodeFlags,
 
     #[command(flatten)]
     pub storage: gputrace_service::Storage,
 
     #[command(flatten)]
-    pub gpus: crate::gpus::GpuSettings,
-
-    /// Only delete the data folder with every trace in it, turn ready, and wait to be stopped.
-    #[arg(long)]
-    pub purge: bool,
+    pub probes: gputrace_service::Probes,
 
     #[command(flatten)]
     pub logging: gputrace_service::Logging,
+
+    #[command(flatten)]
+    _ignored: IgnoredFlags,
+}
+
+// They mean something only with --standalone, and are accepted without it.
+#[derive(clap::Args, Debug)]
+struct IgnoredFlags {
+    #[arg(long = "enable_ipc_monitor", hide = true)]
+    _enable_ipc_monitor: bool,
+    #[arg(long = "socket-dir", hide = true)]
+    _socket_dir: Option<String>,
+    #[arg(long = "ignore-headroom", hide = true)]
+    _ignore_headroom: bool,
 }
 
 impl Settings {
-    pub fn node(&self) -> String {
-        self.node.clone().unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned())
-    }
-
-    pub fn namespace(&self) -> String {
-        self.namespace
-            .clone()
-            .filter(|_| !self.standalone)
-            .unwrap_or_else(|| crate::standalone::NAMESPACE.to_owned())
-    }
-
-    pub fn port(&self) -> u16 {
-        self.port.unwrap_or(if self.standalone { gputrace_kineto::rpc::PORT } else { 10250 })
-    }
-
-    /// Not a home folder, which the nodes of a cluster often share.
     pub fn data_dir(&self) -> PathBuf {
-        let own = || {
-            let is_writable = rustix::fs::access("/var/tmp", rustix::fs::Access::WRITE_OK).is_ok();
-            let parent = if is_writable { "/var/tmp".into() } else { std::env::temp_dir() };
-            parent.join(format!("gputrace-{}-{}", rustix::process::geteuid().as_raw(), self.port()))
-        };
-        self.data_dir
-            .clone()
-            .unwrap_or_else(|| if self.standalone { own() } else { "/var/lib/gputrace".into() })
+        self.flags.data_dir.clone().unwrap_or_else(|| "/var/lib/gputrace".into())
     }
 }

@@ -1,6 +1,6 @@
 #![no_main]
 
-#[path = "../../agent/src/host/cgroup.rs"]
+#[path = "../../node/src/host/cgroup.rs"]
 #[allow(dead_code, reason = "only the parsers are called")]
 mod cgroup;
 

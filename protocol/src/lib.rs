@@ -20,6 +20,7 @@ mod order;
 mod process_list;
 mod reason;
 mod reference;
+pub mod retention;
 #[cfg(feature = "kubernetes")]
 mod roster;
 pub mod schedule;

@@ -3,15 +3,12 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
-use gputrace_api::agent::{Member, ProcessRef, Roster};
-use gputrace_api::gateway::{GpuShare, Live, LiveGpu, LiveWorker, Tenant};
-use gputrace_gpu::{GpuProcess, GpuSample};
+use gputrace_gpu::{GpuProcess, GpuSample, Sample};
 use gputrace_kineto::HostPid;
-use kube::ResourceExt;
+use gputrace_node::host::process;
+use gputrace_node::pods::Pods;
+use gputrace_protocol::{GpuShare, Live, LiveGpu, LiveWorker, Member, ProcessRef, Roster, Tenant};
 use parking_lot::Mutex;
-
-use crate::agent::Agent;
-use crate::host::{self, process};
 
 /// Each worker's use of the CPU between the last two sweeps.
 #[derive(Default)]
@@ -26,6 +23,7 @@ struct Meter {
 }
 
 impl Meters {
+    /// Takes a new reading of each worker.
     pub fn read(&self, roster: &Roster) {
         let mut meters = self.0.lock();
         let read = |member: &Member| {
@@ -44,9 +42,9 @@ impl Meters {
     }
 }
 
-pub fn live(agent: &Agent, namespace: &str) -> Live {
-    let (roster, sample) = (agent.roll.roster(), agent.gpus.watcher.sample().unwrap_or_default());
-    let meters = agent.meters.0.lock().clone();
+/// The figures of one namespace's workers, and of every GPU.
+pub fn live(namespace: &str, roster: &Roster, meters: &Meters, sample: &Sample, pods: &Pods) -> Live {
+    let meters = meters.0.lock().clone();
     let members = roster.pods.values().filter(|pod| pod.namespace == namespace).flat_map(|pod| &pod.members);
     let describe = |member: &Member| {
         let meter = meters.get(&member.process);
@@ -59,12 +57,9 @@ pub fn live(agent: &Agent, namespace: &str) -> Live {
         }
     };
     let tenant = |own: &GpuProcess| {
-        let owner = host::placements(HostPid(own.pid)).ok().map(|placements| agent.pods.owner(&placements));
-        let pod = owner
-            .as_ref()
-            .and_then(|owner| owner.pod())
-            .filter(|pod| pod.namespace().as_deref() == Some(namespace));
-        Tenant { pod: pod.map(ResourceExt::name_any), memory_bytes: own.memory_bytes }
+        let owner = pods.owner_of(HostPid(own.pid));
+        let pod = owner.as_ref().and_then(|owner| owner.pod()).filter(|pod| pod.namespace == namespace);
+        Tenant { pod: pod.map(|pod| pod.name.clone()), memory_bytes: own.memory_bytes }
     };
     let gpu = |gpu: &GpuSample| LiveGpu {
         node: String::new(),

@@ -1,9 +1,5 @@
-//! This node's part of each training run: its workers, their live figures, and its GPU log.
+//! This node's part of each training run: its workers, and their live figures.
 
-mod live;
-mod logs;
-mod roster;
-
-pub use self::live::{Meters, live};
-pub use self::logs::Logs;
-pub use self::roster::Roll;
+pub mod live;
+mod members;
+pub mod roster;

@@ -8,61 +8,79 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use gputrace_api::agent::{Assignment, Event, Member, Roster, RosterPod};
 use gputrace_kineto::HostPid;
+use gputrace_node::artifacts::data_folder::{DataFolder, JOURNAL};
+use gputrace_node::host::process;
+use gputrace_node::processes::census::{Census, Scan};
+use gputrace_node::telemetry::logs::Logs;
+use gputrace_protocol::{Assignment, Event, Member, Roster, RosterPod};
 use parking_lot::Mutex;
+use tokio::sync::broadcast;
 
-use crate::agent::Agent;
-use crate::host::process;
-use crate::survey;
+use crate::runs::members::members;
 
-/// A process's role can change while it starts.
-const SETTLING: Duration = Duration::from_mins(1);
-const REFRESH: Duration = Duration::from_mins(5);
+/// A process's role can change for this long after its start.
+const SETTLING_TIME: Duration = Duration::from_mins(1);
+const REFRESH_INTERVAL: Duration = Duration::from_mins(5);
 
-pub struct Roll {
-    file: PathBuf,
+/// Keeps the roster: in memory, on disk, and with the operators that listen.
+pub struct WorkerIndex {
+    node: String,
+    data: DataFolder,
+    logs: Arc<Logs>,
+    events: broadcast::Sender<Event>,
     roster: Mutex<Arc<Roster>>,
-    last: Mutex<Option<(Signs, Instant)>>,
+    last_refresh: Mutex<Option<(ChangeKey, Instant)>>,
 }
 
 /// What is cheap to see, and changes when the roster may have: each pid with the GPUs that it holds.
-type Signs = BTreeSet<(HostPid, Vec<i64>)>;
+type ChangeKey = BTreeSet<(HostPid, Vec<i64>)>;
 
-impl Roll {
-    pub fn open(file: PathBuf) -> Self {
-        let saved = std::fs::read(&file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        Self { file, roster: Mutex::new(Arc::new(saved.unwrap_or_default())), last: Mutex::default() }
+impl WorkerIndex {
+    /// Begins with the roster that an earlier agent left.
+    pub fn open(node: String, data: DataFolder, logs: Arc<Logs>, events: broadcast::Sender<Event>) -> Self {
+        let saved = std::fs::read(file(&data)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let roster: Roster = saved.unwrap_or_default();
+        assign_logs(&logs, &roster);
+        Self {
+            node,
+            data,
+            logs,
+            events,
+            roster: Mutex::new(Arc::new(roster)),
+            last_refresh: Mutex::default(),
+        }
     }
 
     pub fn roster(&self) -> Arc<Roster> {
         Arc::clone(&self.roster.lock())
     }
 
-    pub fn refresh(&self, agent: &Agent) {
-        let pollers: Vec<_> = agent.registry.pollers().iter().map(|poller| poller.process.id).collect();
-        let sample = agent.gpus.watcher.sample();
+    /// Drops the workers that have ended, and looks for new ones if there may be any.
+    pub fn refresh(&self, census: &Census, scan: &Scan) {
+        let pollers: Vec<_> = census.registry.pollers().iter().map(|polling| polling.process.id).collect();
+        let sample = census.gpus.watcher.sample();
         let holders =
             sample.iter().flat_map(|sample| sample.processes()).map(|(_, process)| HostPid(process.pid));
-        let sign = |pid| (pid, agent.gpus.held_by(pid).into_iter().map(|(index, _)| index).collect());
-        let signs: Signs = pollers.iter().map(|id| id.pid).chain(holders).map(sign).collect();
+        let with_gpus = |pid| (pid, census.gpus.held_by(pid).into_iter().map(|gpu| gpu.index).collect());
+        let key: ChangeKey = pollers.iter().map(|id| id.pid).chain(holders).map(with_gpus).collect();
 
-        let mut last = self.last.lock();
-        let is_due = last.as_ref().is_none_or(|(seen, at)| *seen != signs || at.elapsed() > REFRESH)
-            || pollers.iter().any(|&id| process::age(id) < SETTLING);
-        let found =
-            if is_due { survey::members(agent, signs.iter().map(|(pid, _)| *pid)) } else { Vec::new() };
+        let mut last = self.last_refresh.lock();
+        let is_due = last.as_ref().is_none_or(|(seen, at)| *seen != key || at.elapsed() > REFRESH_INTERVAL)
+            || pollers.iter().any(|&id| process::age(id) < SETTLING_TIME);
+        let mut found = Vec::new();
         if is_due {
-            *last = Some((signs, Instant::now()));
+            found = members(census, scan, &self.node, key.iter().map(|(pid, _)| *pid));
+            *last = Some((key, Instant::now()));
         }
-        self.change(agent, |roster| {
+        self.change(|roster| {
             merge(roster, found, |member| process::is_alive(process::from_wire(member.process)));
         });
     }
 
     /// Notes whose GPU log each pod's samples go to.
-    pub fn assign(&self, agent: &Agent, assignments: &[Assignment]) {
-        self.change(agent, |roster| {
+    pub fn assign(&self, assignments: &[Assignment]) {
+        self.change(|roster| {
             for Assignment { pod_uid, log } in
                 assignments.iter().filter(|assignment| assignment.log.is_valid())
             {
@@ -73,20 +91,33 @@ impl Roll {
         });
     }
 
-    fn change(&self, agent: &Agent, change: impl FnOnce(&mut Roster)) {
+    fn change(&self, change: impl FnOnce(&mut Roster)) {
         let mut current = self.roster.lock();
         let mut roster = Roster::clone(&current);
         change(&mut roster);
         if roster == **current {
             return;
         }
-        if let Err(error) = crate::store::write_note(&self.file, &roster) {
+        let bytes = serde_json::to_vec(&roster).unwrap_or_default();
+        if let Err(error) = self.data.replace(&file(&self.data), &bytes) {
             tracing::warn!(%error, "cannot note the workers");
         }
+        assign_logs(&self.logs, &roster);
         // An operator that is not listening gets it when it connects.
-        let _ = agent.events.send(Event::Roster(roster.clone()));
+        let _ = self.events.send(Event::Roster(roster.clone()));
         *current = Arc::new(roster);
     }
+}
+
+fn file(data: &DataFolder) -> PathBuf {
+    data.join(JOURNAL).join("roster")
+}
+
+fn assign_logs(logs: &Logs, roster: &Roster) {
+    let assigned = roster.pods.values().filter_map(|pod| Some((pod.log.as_ref()?, &pod.members)));
+    logs.assign(assigned.flat_map(|(log, members)| {
+        members.iter().map(move |member| (log, HostPid(member.process.host_pid)))
+    }));
 }
 
 fn merge(roster: &mut Roster, found: Vec<(String, RosterPod)>, is_alive: impl Fn(&Member) -> bool) {

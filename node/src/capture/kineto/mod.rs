@@ -1,0 +1,14 @@
+//! Captures of the kind `Trace`, which libkineto records inside the process.
+
+mod collection;
+pub mod delivery;
+mod digestion;
+mod eligibility;
+pub mod listing;
+mod output;
+pub mod preflight;
+pub mod survey;
+pub mod tools;
+mod verdict;
+pub(super) mod waiter;
+pub(super) mod withdrawal;

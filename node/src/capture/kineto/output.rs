@@ -1,0 +1,67 @@
+//! The files that libkineto writes in a pod for one trace.
+
+use std::fs::File;
+use std::io;
+
+use jiff::Timestamp;
+
+use crate::capture::kineto::verdict::FileState;
+use crate::host::folder::Folder;
+
+/// The names of one trace's files. Dropping this removes them from the pod.
+pub struct TraceFiles {
+    pub folder: Folder,
+    name: String,
+}
+
+impl TraceFiles {
+    /// The pod cannot guess the name, and so cannot put a FIFO in its place. It has no `.json`, to
+    /// which libkineto would add a pid.
+    pub fn new(folder: Folder, trace_id: &str) -> Self {
+        Self { folder, name: format!("gputrace-{trace_id}") }
+    }
+
+    pub fn trace(&self) -> Output {
+        Output { name: self.name.clone(), file: None }
+    }
+
+    /// The file of the empty trace that tells whether the process dropped the real one.
+    pub fn probe(&self) -> Output {
+        Output { name: format!("{}.probe", self.name), file: None }
+    }
+}
+
+impl Drop for TraceFiles {
+    fn drop(&mut self) {
+        for name in ["", ".tmp", ".probe", ".probe.tmp"].map(|suffix| format!("{}{suffix}", self.name)) {
+            if let Err(error) = self.folder.remove(&name) {
+                tracing::debug!(%error, name, "cannot remove a file from the pod");
+            }
+        }
+    }
+}
+
+/// A file that libkineto writes as `NAME.tmp`, and renames to `NAME` when it is whole.
+pub struct Output {
+    pub name: String,
+    /// Opened at first sight: a descriptor survives the container's end, and a path does not.
+    file: Option<(File, Timestamp)>,
+}
+
+impl Output {
+    pub fn file(&self) -> Option<&File> {
+        self.file.as_ref().map(|(file, _)| file)
+    }
+
+    pub fn look(&mut self, folder: &Folder) -> io::Result<FileState> {
+        if self.file.is_none() {
+            self.file = folder.open_file(&format!("{}.tmp", self.name))?.map(|file| (file, Timestamp::now()));
+        }
+        if let Some(file) = folder.open_file(&self.name)? {
+            self.file = Some((file, Timestamp::now()));
+            return Ok(FileState::Complete);
+        }
+        let Some((file, since)) = &self.file else { return Ok(FileState::Absent) };
+        Ok(FileState::Open { since: *since, empty: file.metadata()?.len() == 0 })
+    }
+}

@@ -1,0 +1,35 @@
+//! The parts of the node that a trace uses between its admission and its end.
+
+use std::sync::Arc;
+
+use gputrace_protocol::storage::StorageState;
+
+use crate::artifacts::store::Store;
+use crate::change::Listener;
+use crate::daemon::base_config::BaseConfig;
+use crate::daemon::registry::Registry;
+use crate::host::notifier::Notifier;
+use crate::metrics::Metrics;
+use crate::processes::holds::Holds;
+use crate::processes::learned::Learned;
+use crate::supervisor::Supervisor;
+use crate::telemetry::gpus::Gpus;
+
+pub struct Tools {
+    /// The node's name.
+    pub node: String,
+    /// The largest JSON that is taken.
+    pub max_trace_bytes: u64,
+    /// The state of a trace that has just been stored: `Uploading` if there is a bucket, or else `OnNode`.
+    pub first_storage_state: StorageState,
+    pub registry: Arc<Registry>,
+    pub base_config: Arc<BaseConfig>,
+    pub holds: Arc<Holds>,
+    pub learned: Arc<Learned>,
+    pub notifier: Notifier,
+    pub store: Arc<Store>,
+    pub gpus: Gpus,
+    pub metrics: Metrics,
+    pub listener: Listener,
+    pub supervisor: Supervisor,
+}

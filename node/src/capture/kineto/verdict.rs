@@ -1,0 +1,236 @@
+//! Reads what has become of a trace from the little that libkineto shows.
+//!
+//! It never answers a config. All we see is its `.tmp` file, the rename, and whether each poll
+//! says that the profiler is idle. The polls must be read before the files: an idle poll then
+//! proves that a file that is not there will not come.
+
+use std::time::Duration;
+
+use gputrace_kineto::TICK;
+use gputrace_protocol::Window;
+use jiff::Timestamp;
+
+use crate::daemon::registry::Polls;
+
+/// The `.tmp` file comes before CUPTI is set up, and until then the process polls as idle.
+const CUPTI_SETUP_TIME: Duration = Duration::from_secs(3);
+/// How long a process may go without an optimizer step before we ask whether it has the config.
+const FIRST_PROBE_DELAY: Duration = Duration::from_secs(3);
+/// The script's own profiler can cancel a pending config unseen, so we ask again.
+const PROBE_INTERVAL: Duration = Duration::from_secs(30);
+/// How long a process that is ending may take after its last poll.
+const EXIT_TIME: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FileState {
+    #[default]
+    Absent,
+    /// The `.tmp` file.
+    Open { since: Timestamp, empty: bool },
+    /// Renamed.
+    Complete,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Seen {
+    pub window: Window,
+    /// When to stop waiting for the poll that takes a trace by steps.
+    pub poll_by: Timestamp,
+    pub polls: Polls,
+    pub file: FileState,
+    pub probe_file: FileState,
+    pub last_probe: Option<Timestamp>,
+    pub exited: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    /// For an event, or until this time.
+    Wait(Option<Timestamp>),
+    /// Offer a config that the process takes only if it dropped ours.
+    Probe,
+    /// The file is as whole as it will get.
+    Collect,
+    Fail(Fault),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Gone,
+    Exited,
+    /// It ended after libkineto had made the file.
+    ExitedWithProfilerOn,
+    NoPollInTime,
+    Busy,
+    Dropped,
+    NeverStepped,
+}
+
+/// Decides what to do, from what has been seen by now.
+pub fn next(seen: &Seen, now: Timestamp) -> Next {
+    let after = |poll: Option<Timestamp>, time: Timestamp| poll.is_some_and(|poll| poll > time);
+    let Polls { handed, last_idle, earlier_idle, last_busy } = seen.polls;
+    let has_content = matches!(seen.file, FileState::Open { empty: false, .. });
+    if seen.file == FileState::Complete || (seen.exited && has_content) {
+        return Next::Collect;
+    }
+    if seen.exited {
+        return Next::Fail(match (handed, seen.file) {
+            (None, _) => Fault::Gone,
+            (_, FileState::Open { .. }) => Fault::ExitedWithProfilerOn,
+            _ => Fault::Exited,
+        });
+    }
+    let Some(handed) = handed else {
+        let limit = match seen.window {
+            Window::Timed { start, warmup, .. } => start - warmup - TICK,
+            Window::Steps { .. } => seen.poll_by,
+        };
+        return match last_busy {
+            Some(_) => Next::Fail(Fault::Busy),
+            None if now >= limit => Next::Fail(Fault::NoPollInTime),
+            None => Next::Wait(Some(limit)),
+        };
+    };
+
+    // Whether an idle poll shows that a profiler that made its file at `since` has stopped without a rename.
+    let has_stopped = |idle: Option<Timestamp>, since: Timestamp, planned_end: Timestamp| {
+        let end =
+            last_busy.filter(|&busy| busy > handed).unwrap_or(planned_end.max(since) + CUPTI_SETUP_TIME);
+        after(idle, end)
+    };
+    match (seen.file, seen.window, seen.probe_file) {
+        (FileState::Open { since, .. }, window, _) => {
+            let planned_end = match window {
+                Window::Timed { start, duration, .. } => start + duration,
+                Window::Steps { .. } => since,
+            };
+            match (has_stopped(last_idle, since, planned_end), has_content) {
+                (true, true) => Next::Collect,
+                // A process that is ending polls one last time, as idle. So only a second poll proves a drop.
+                (true, false) => match last_idle.map(|poll| poll + EXIT_TIME) {
+                    Some(limit) if now < limit && !has_stopped(earlier_idle, since, planned_end) => {
+                        Next::Wait(Some(limit))
+                    }
+                    _ => Next::Fail(Fault::Dropped),
+                },
+                (false, _) => Next::Wait(None),
+            }
+        }
+        (_, Window::Timed { start, warmup, .. }, _) => {
+            let too_late = start.max(start - warmup + TICK);
+            match (after(last_busy, too_late), after(last_idle, too_late)) {
+                (_, true) => Next::Fail(Fault::Dropped),
+                (true, _) => Next::Fail(Fault::Busy),
+                _ => Next::Wait(None),
+            }
+        }
+        (_, _, FileState::Complete) => Next::Fail(Fault::NeverStepped),
+        (_, _, FileState::Open { since, .. }) if has_stopped(last_idle, since, since) => {
+            Next::Fail(Fault::NeverStepped)
+        }
+        (_, _, FileState::Open { .. }) => Next::Wait(None),
+        _ if after(last_busy, handed) => Next::Fail(Fault::Busy),
+        _ => {
+            let due = seen.last_probe.map_or(handed + FIRST_PROBE_DELAY, |last| last + PROBE_INTERVAL);
+            if now >= due { Next::Probe } else { Next::Wait(Some(due)) }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::FileState::{Absent, Complete, Open};
+    use super::*;
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    /// Warm-up from second 9, and recording from 10 to 12.
+    fn timed() -> Seen {
+        let window = Window::Timed { start: at(10), warmup: TICK, duration: TICK * 2 };
+        let polls = Polls::default();
+        Seen {
+            window,
+            poll_by: at(20),
+            polls,
+            file: Absent,
+            probe_file: Absent,
+            last_probe: None,
+            exited: false,
+        }
+    }
+
+    fn by_steps() -> Seen {
+        Seen { window: Window::Steps { count: 3, align: 1 }, ..timed() }
+    }
+
+    /// Handed over at second 7.
+    fn polled(seen: Seen, idle: i64, busy: Option<i64>) -> Seen {
+        Seen {
+            polls: Polls {
+                handed: Some(at(7)),
+                last_idle: Some(at(idle)),
+                earlier_idle: Some(at(idle - 1)),
+                last_busy: busy.map(at),
+            },
+            ..seen
+        }
+    }
+
+    #[test]
+    fn a_config_waits_only_as_long_as_the_process_could_still_use_it() {
+        assert_eq!(next(&timed(), at(7)), Next::Wait(Some(at(8))));
+        assert_eq!(next(&timed(), at(8)), Next::Fail(Fault::NoPollInTime));
+        assert_eq!(next(&by_steps(), at(8)), Next::Wait(Some(at(20))));
+        let busy = Seen { polls: Polls { last_busy: Some(at(6)), ..Polls::default() }, ..timed() };
+        assert_eq!(next(&busy, at(6)), Next::Fail(Fault::Busy));
+    }
+
+    #[test]
+    fn no_file_past_the_start_is_a_drop_once_a_poll_confirms_it() {
+        assert_eq!(next(&polled(timed(), 9, None), at(99)), Next::Wait(None));
+        assert_eq!(next(&polled(timed(), 11, None), at(11)), Next::Fail(Fault::Dropped));
+        assert_eq!(next(&polled(timed(), 7, Some(11)), at(11)), Next::Fail(Fault::Busy));
+    }
+
+    #[test]
+    fn an_empty_file_is_a_drop_once_the_profiler_is_idle_again() {
+        let empty = Seen { file: Open { since: at(8), empty: true }, ..timed() };
+        assert_eq!(next(&polled(empty, 7, Some(50)), at(50)), Next::Wait(None), "a long export");
+        assert_eq!(next(&polled(empty, 13, None), at(13)), Next::Wait(None), "CUPTI may be starting");
+        assert_eq!(next(&polled(empty, 17, None), at(17)), Next::Fail(Fault::Dropped));
+        assert_eq!(next(&polled(empty, 12, Some(10)), at(12)), Next::Fail(Fault::Dropped));
+    }
+
+    #[test]
+    fn the_last_poll_of_a_process_that_is_ending_is_no_drop() {
+        let ending = polled(Seen { file: Open { since: at(8), empty: true }, ..timed() }, 11, Some(10));
+        assert_eq!(next(&ending, at(11)), Next::Wait(Some(at(31))));
+        assert_eq!(next(&Seen { exited: true, ..ending }, at(12)), Next::Fail(Fault::ExitedWithProfilerOn));
+        assert_eq!(next(&ending, at(31)), Next::Fail(Fault::Dropped), "it lives, and polls no more");
+    }
+
+    #[test]
+    fn whatever_was_written_is_verified_before_the_trace_is_given_up() {
+        let written = Seen { file: Open { since: at(8), empty: false }, ..timed() };
+        assert_eq!(next(&polled(written, 14, Some(13)), at(14)), Next::Collect);
+        assert_eq!(next(&Seen { exited: true, ..polled(written, 7, None) }, at(13)), Next::Collect);
+        assert_eq!(next(&Seen { file: Complete, ..timed() }, at(13)), Next::Collect);
+        assert_eq!(
+            next(&Seen { exited: true, ..polled(timed(), 7, None) }, at(8)),
+            Next::Fail(Fault::Exited)
+        );
+        assert_eq!(next(&Seen { exited: true, ..timed() }, at(6)), Next::Fail(Fault::Gone));
+    }
+
+    #[test]
+    fn a_probe_tells_a_process_that_never_stepped_from_one_with_slow_steps() {
+        let waiting = polled(by_steps(), 8, None);
+        assert_eq!((next(&waiting, at(9)), next(&waiting, at(10))), (Next::Wait(Some(at(10))), Next::Probe));
+        let probed = Seen { last_probe: Some(at(10)), ..polled(by_steps(), 19, None) };
+        assert_eq!(next(&probed, at(20)), Next::Wait(Some(at(40))));
+        assert_eq!(next(&Seen { probe_file: Complete, ..probed }, at(20)), Next::Fail(Fault::NeverStepped));
+    }
+}

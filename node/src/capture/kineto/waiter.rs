@@ -1,0 +1,395 @@
+//! One process's trace, from the config in its slot to the removal of its file.
+//!
+//! Each has a thread, because any look at a pod's files can hang. The thread sleeps until a file
+//! appears, the process polls or ends, or a deadline passes.
+
+use std::io;
+use std::ops::ControlFlow;
+use std::os::fd::OwnedFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use gputrace_kineto::{self as kineto, ActivityConfig, Config, Options, ProcessId, TraceId, TracePath};
+use gputrace_protocol::{Reason, TraceState, Window, WithdrawalCause, since};
+use jiff::Timestamp;
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+
+use crate::artifacts::store::Address;
+use crate::capture::destination::Destination;
+use crate::capture::kineto::collection::{self, Collector, Outcome};
+use crate::capture::kineto::delivery::Delivery;
+use crate::capture::kineto::digestion::{self, Sampling};
+use crate::capture::kineto::output::{Output, TraceFiles};
+use crate::capture::kineto::preflight::cost::Cost;
+use crate::capture::kineto::preflight::folder::check_folder;
+use crate::capture::kineto::tools::Tools;
+use crate::capture::kineto::verdict::{self, Fault, FileState, Next, Seen};
+use crate::capture::kineto::withdrawal::abandon;
+use crate::capture::progress::{ProcessProgress, Setback, exited, gone};
+use crate::capture::state::Capture;
+use crate::change::Change;
+use crate::daemon::registry::{Follower, Following, Polls};
+use crate::host::folder::Folder;
+use crate::host::notifier::Wakeup;
+use crate::host::process;
+use crate::processes::holds::{Hold, HoldGuard};
+
+/// A process younger than this that has not stepped yet may be about to.
+const STARTUP_TIME: Duration = Duration::from_mins(1);
+/// A trace by steps waits for three polls, and this much longer.
+const POLL_MARGIN: Duration = Duration::from_secs(5);
+
+/// One process's part of an order.
+#[derive(Clone)]
+pub struct Part {
+    pub tools: Arc<Tools>,
+    pub capture: Arc<Capture>,
+    /// The process's place in the order.
+    pub index: usize,
+}
+
+/// How a waiter comes to its trace.
+pub enum Beginning {
+    /// The config is still to be handed over.
+    Fresh { folder: Folder, trace: TraceId },
+    /// An earlier agent began the trace.
+    Resumed,
+}
+
+/// Keeps other requests from the process until it is dropped.
+struct Claim {
+    // The slot is emptied before the process is free.
+    _following: Following,
+    _hold: HoldGuard,
+}
+
+struct Waiter {
+    part: Part,
+    order: gputrace_protocol::Order,
+    destination: Destination,
+    /// As it was when the waiter began.
+    process: ProcessProgress,
+    id: ProcessId,
+    address: Address,
+    wakeup: Wakeup,
+    is_resumed: bool,
+}
+
+impl Part {
+    /// Holds the process, and starts its thread. This touches none of the pod's files.
+    pub fn start(&self, beginning: Beginning) {
+        let cannot_watch = |error: io::Error| {
+            Setback::passing(
+                Reason::InternalError.because(format!("The agent cannot watch the process: {error}")),
+            )
+        };
+        let waiter = match Waiter::new(self.clone(), &beginning) {
+            Ok(waiter) => waiter,
+            Err(error) => return self.refuse(cannot_watch(error)),
+        };
+        let Some(claim) = waiter.claim() else {
+            let failure = Reason::ProfilerBusy
+                .with_remedy("Another request took the process first", "Apply a new request.");
+            return self.refuse(Setback::passing(failure));
+        };
+        let started = self.tools.supervisor.spawn("waiter", move || {
+            // A panic drops the claim and the pod's files on its way here.
+            let outcome =
+                catch_unwind(AssertUnwindSafe(|| waiter.run(beginning, claim))).unwrap_or_else(|_| {
+                    Some(Reason::InternalError.because("The agent failed while it watched the trace").into())
+                });
+            waiter.part.conclude(outcome);
+            Ok(())
+        });
+        if let Err(error) = started {
+            self.refuse(cannot_watch(error));
+        }
+    }
+
+    /// Ends the part of a process that was never held.
+    pub fn refuse(&self, setback: Setback) {
+        self.conclude(Some(Outcome::Failed(setback)));
+    }
+
+    /// Notes the outcome, if there is a new one, and that nothing is left in the pod.
+    fn conclude(&self, outcome: Option<Outcome>) {
+        let Self { tools, capture, index } = self;
+        capture.update(|progress| {
+            if let Some(outcome) = outcome.filter(|_| progress.processes[*index].entry.is_open()) {
+                outcome.apply(tools, progress, *index);
+            }
+            progress.learned_ranks().for_each(|(id, rank)| tools.learned.note_rank(id, rank));
+            let process = &mut progress.processes[*index];
+            (process.released, progress.changed) = (true, Timestamp::now());
+            let (request, result) = (&progress.order.request.name, process.result());
+            tools.metrics.count_trace(result);
+            tracing::info!(request, pid = %process.id().pid, result, path = process.entry.path, "trace");
+            if process.entry.storage.awaits_upload() {
+                (tools.listener)(Change::UploadDue);
+            }
+        });
+    }
+}
+
+impl Waiter {
+    fn new(part: Part, beginning: &Beginning) -> io::Result<Self> {
+        let wakeup = Wakeup::new()?;
+        Ok(part.capture.read(|progress| Self {
+            part: part.clone(),
+            order: progress.order.clone(),
+            destination: progress.destination.clone(),
+            process: progress.processes[part.index].clone(),
+            id: progress.processes[part.index].id(),
+            address: progress.address(&part.tools.node, part.index),
+            wakeup,
+            is_resumed: matches!(beginning, Beginning::Resumed),
+        }))
+    }
+
+    /// Holds the process and follows its polls, unless another request has it.
+    fn claim(&self) -> Option<Claim> {
+        let (tools, window) = (&self.part.tools, self.order.window);
+        let hold = Hold {
+            request: self.order.request.clone(),
+            memory_cost: Cost::of(window).memory,
+            blocked_since: None,
+        };
+        let hold = tools.holds.take(self.id, self.order.kind, hold)?;
+        let warmup_start = match window {
+            Window::Timed { start, warmup, .. } => Some(start - warmup),
+            Window::Steps { .. } => None,
+        };
+        // Whether the earlier agent got to hand the config over is not always known, so assume it.
+        let polls = Polls {
+            handed: self.process.handed.or(self.is_resumed.then(Timestamp::now)),
+            ..Polls::default()
+        };
+        let follower = Follower { wakeup: self.wakeup.clone(), warmup_start, polls };
+        Some(Claim { _following: tools.registry.follow(self.id, follower), _hold: hold })
+    }
+
+    /// Sees the trace through. Gives no outcome when a withdrawal has settled it.
+    fn run(&self, beginning: Beginning, claim: Claim) -> Option<Outcome> {
+        let tools = &self.part.tools;
+        // The earlier agent may have stored the trace, and not got to note that.
+        let stored = self.is_resumed.then(|| tools.store.describe(&self.address.key).ok()).flatten();
+        let stored = stored.map(|stored| Outcome::Stored(stored, None));
+        let (folder, trace) = match beginning {
+            Beginning::Fresh { folder, trace } => (Ok(folder), Some(trace)),
+            Beginning::Resumed => (Folder::open(self.id, &self.process.folder), None),
+        };
+        let Ok(folder) = folder else {
+            let failure = Reason::ProcessExited.because("The process ended while the agent was restarting");
+            return stored.or(Some(failure.into()));
+        };
+        let (files, mut sampling) = (TraceFiles::new(folder, &self.process.entry.trace_id), None);
+        let outcome = match stored {
+            None if self.process.entry.is_open() => self.follow(&files, trace, &mut sampling),
+            stored => stored,
+        };
+        drop((files, claim));
+        // Not for a trace that an earlier agent stored: a digest that killed it must not kill this one.
+        if let Some(Outcome::Stored(_, Some(contents))) = &outcome {
+            let samples = sampling.map(|sampling| sampling.finish(contents));
+            digestion::digest(&tools.store, &tools.node, &self.address, &self.process, samples.as_ref());
+        }
+        outcome
+    }
+
+    /// Offers the config, if there is one, and watches until the trace has an outcome.
+    fn follow(
+        &self,
+        files: &TraceFiles,
+        trace: Option<TraceId>,
+        sampling: &mut Option<Sampling>,
+    ) -> Option<Outcome> {
+        let Part { tools, capture, index } = &self.part;
+        let folder = &files.folder;
+        let delivery = match self.destination.caller().map(|caller| Delivery::open(self.id.pid, &caller.file))
+        {
+            Some(Err(failure)) => return Some(failure.into()),
+            opened => opened.and_then(Result::ok),
+        };
+        let Some(pidfd) = self.pidfd() else { return Some(self.explain(Fault::Gone, folder, 0)) };
+        let (mut output, mut probe) = (files.trace(), files.probe());
+        // Without inotify, each poll still makes us look.
+        let _subscription = tools.notifier.subscribe(&folder.handle(), &output.name, self.wakeup.clone());
+        if let Some(trace) = trace {
+            let config = self.config(folder, &output, self.window());
+            // Under the progress's lock, so that a withdrawal comes wholly before or after.
+            if capture
+                .read(|progress| progress.processes[*index].entry.is_open() && !self.offer(config, trace))
+            {
+                return Some(self.explain(Fault::NoPollInTime, folder, 0));
+            }
+            tracing::debug!(pid = %self.id.pid, "the config waits for a poll");
+        }
+
+        let poll_by = Timestamp::now() + self.process.candidate.poll_interval * 3 + POLL_MARGIN;
+        let (mut exited, mut last_probe, mut probes) = (false, None, 0);
+        loop {
+            let polls = tools.registry.polls(self.id);
+            let (file, probe_file) = match (output.look(folder), probe.look(folder)) {
+                (Ok(file), Ok(probe_file)) => (file, probe_file),
+                (Err(_), _) | (_, Err(_)) if exited => {
+                    return Some(self.explain(Fault::Exited, folder, probes));
+                }
+                (Err(error), _) | (_, Err(error)) => return Some(collection::unreadable(&error).into()),
+            };
+            if sampling.is_none() && file != FileState::Absent {
+                *sampling = Sampling::start(&tools.gpus, self.id.pid);
+            }
+            let deadline = self.note(polls.handed, file).continue_value()?;
+            let seen =
+                Seen { window: self.order.window, poll_by, polls, file, probe_file, last_probe, exited };
+            match verdict::next(&seen, Timestamp::now()) {
+                Next::Wait(until) => {
+                    let wake = until.into_iter().chain(deadline).min();
+                    exited = self.wakeup.wait(&pidfd, wake.map(|time| since(Timestamp::now(), time)));
+                }
+                Next::Probe => {
+                    self.offer(self.config(folder, &probe, kineto::Window::Probe), TraceId::unique());
+                    (last_probe, probes) = (Some(Timestamp::now()), probes + 1);
+                }
+                Next::Collect => {
+                    let collector = Collector {
+                        tools,
+                        folder,
+                        entry: &self.process.entry,
+                        destination: &self.destination,
+                        delivery: delivery.as_ref(),
+                        address: &self.address,
+                        has_exited: exited,
+                    };
+                    return Some(self.collect(&collector, output.file()?));
+                }
+                // A poll may have taken the config just now.
+                Next::Fail(_) if polls.handed.is_none() && !tools.registry.take_back(self.id) => {}
+                Next::Fail(fault) => return Some(self.explain(fault, folder, probes)),
+            }
+        }
+    }
+
+    fn collect(&self, collector: &Collector<'_>, file: &std::fs::File) -> Outcome {
+        if let Window::Timed { start, duration, .. } = self.order.window {
+            // The profiler thread counts its ticks from the end of its last timed trace.
+            self.part.tools.registry.update(self.id, |client| client.tick = Some(start + duration));
+        }
+        tracing::debug!(pid = %self.id.pid, "the file is complete");
+        if self.part.capture.read(|progress| progress.abandoned == Some(WithdrawalCause::Erased)) {
+            return Reason::Cancelled.because("The request was deleted").into();
+        }
+        collector.collect(file).unwrap_or_else(Outcome::from)
+    }
+
+    fn pidfd(&self) -> Option<OwnedFd> {
+        let pidfd = pidfd_open(Pid::from_raw(self.id.pid.0)?, PidfdFlags::empty()).ok()?;
+        process::is_alive(self.id).then_some(pidfd)
+    }
+
+    fn window(&self) -> kineto::Window {
+        match self.order.window {
+            Window::Timed { start, warmup, duration } => kineto::Window::Timed {
+                start: start.into(),
+                warmup_secs: warmup.as_secs().try_into().unwrap_or(u32::MAX),
+                duration,
+            },
+            Window::Steps { count, align } => kineto::Window::Steps { count, align },
+        }
+    }
+
+    /// The config that makes libkineto write this output, with the order's options over the base config's.
+    fn config(&self, folder: &Folder, output: &Output, window: kineto::Window) -> Option<Config> {
+        let settings = match &self.destination {
+            Destination::Caller(caller) => caller.settings.clone(),
+            _ => self.part.tools.base_config.get(),
+        };
+        let (asked, base) = (self.order.record, settings.options);
+        let options = Options {
+            shapes: asked.shapes || base.shapes,
+            stacks: asked.stacks || base.stacks,
+            memory: asked.memory || base.memory,
+            flops: asked.flops || base.flops,
+            modules: asked.modules || base.modules,
+        };
+        let is_plain =
+            window == kineto::Window::Probe || matches!(self.destination, Destination::Measurement);
+        let (options, other) = if is_plain { Default::default() } else { (options, settings.other) };
+        let separator = if folder.path.ends_with('/') { "" } else { "/" };
+        let file = TracePath::new(&format!("{}{separator}{}", folder.path, output.name)).ok()?;
+        Some(Config::from(&ActivityConfig { file, window, options, other }))
+    }
+
+    /// Puts a config in the process's slot, and says whether that worked.
+    fn offer(&self, config: Option<Config>, trace: TraceId) -> bool {
+        config.is_some_and(|config| self.part.tools.registry.offer(self.id, config, trace).is_ok())
+    }
+
+    /// Brings the progress up to date, and enforces the order's deadline. It breaks when a
+    /// withdrawal has ended the trace, and otherwise gives the deadline if that is still ahead.
+    fn note(&self, handed: Option<Timestamp>, file: FileState) -> ControlFlow<(), Option<Timestamp>> {
+        let Part { tools, capture, index } = &self.part;
+        let (process, abandoned) =
+            capture.read(|progress| (progress.processes[*index].clone(), progress.abandoned));
+        if !process.entry.is_open() {
+            return ControlFlow::Break(());
+        }
+        let begins = process.entry.state == TraceState::Waiting && file != FileState::Absent;
+        if begins {
+            // A probe that still waits in the slot would come after the trace.
+            tools.registry.take_back(self.id);
+        }
+        if begins || (process.handed != handed && !self.is_resumed) {
+            capture.update(|progress| {
+                let process = &mut progress.processes[*index];
+                process.handed = process.handed.or(handed.filter(|_| !self.is_resumed));
+                if begins && process.entry.is_open() {
+                    process.entry.state = TraceState::Recording;
+                }
+            });
+        }
+        match abandoned {
+            None if Timestamp::now() < self.order.deadline => {
+                return ControlFlow::Continue(Some(self.order.deadline));
+            }
+            None => abandon(tools, capture, WithdrawalCause::TimedOut),
+            Some(_) if matches!(self.order.window, Window::Steps { .. }) => {
+                tools.holds.mark_blocked(self.id, &self.order.request, Timestamp::now());
+            }
+            Some(_) => {}
+        }
+        ControlFlow::Continue(None)
+    }
+
+    /// Says what a fault means to the user. `probes` is how many the process was offered.
+    fn explain(&self, fault: Fault, folder: &Folder, probes: u32) -> Outcome {
+        let dropped = |cause: &str| Outcome::Failed(Setback::passing(Reason::RequestDropped.because(cause)));
+        if matches!(fault, Fault::Busy | Fault::Dropped)
+            && let Err(failure) = check_folder(folder)
+        {
+            return failure.into();
+        }
+        match fault {
+            Fault::Gone if !self.is_resumed => gone().into(),
+            Fault::Gone | Fault::Exited => exited().into(),
+            Fault::ExitedWithProfilerOn => Reason::ProcessExited
+                .because(
+                    "The process ended before its trace was complete. If it crashed as it ended, the trace is the \
+                     likely cause",
+                )
+                .into(),
+            Fault::NoPollInTime => dropped("The process did not poll in time for the start"),
+            Fault::Busy => Reason::ProfilerBusy.because("The process's profiler is in use").into(),
+            Fault::Dropped => dropped("libkineto dropped the request, and wrote nothing"),
+            // It ignored an earlier probe, so it had the request then.
+            Fault::NeverStepped if probes > 1 || (self.is_resumed && self.process.handed.is_none()) => {
+                dropped("The process lost the request while it waited for an optimizer step")
+            }
+            Fault::NeverStepped => Outcome::Failed(Setback {
+                failure: Reason::NoOptimizerSteps.because("The process has taken no optimizer step since it started"),
+                is_retryable: process::age(self.id) < STARTUP_TIME,
+            }),
+        }
+    }
+}

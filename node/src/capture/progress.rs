@@ -1,0 +1,289 @@
+//! How far an order has come. The journal holds this, so a new field needs a default.
+
+use std::time::Duration;
+
+use gputrace_kineto::ProcessId;
+use gputrace_protocol::storage::{ArtifactKind, TraceInfo};
+use gputrace_protocol::{
+    Candidate, CaptureKind, Failure, Order, Reason, StepMeasurement, TraceEntry, TraceState, Window,
+    WithdrawalCause,
+};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::artifacts::catalog::Origin;
+use crate::artifacts::store::{self, Address};
+use crate::capture::destination::Destination;
+use crate::change::Report;
+use crate::host::process::from_wire;
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Progress {
+    /// Its candidates have moved into `processes`.
+    pub order: Order,
+    /// The journal works it out from the rest.
+    #[serde(skip)]
+    pub destination: Destination,
+    #[serde(rename = "jobs")]
+    pub processes: Vec<ProcessProgress>,
+    pub warnings: Vec<String>,
+    /// Why the request ended before its processes did.
+    pub abandoned: Option<WithdrawalCause>,
+    /// When it was admitted, or a process's part last ended.
+    pub changed: Timestamp,
+    /// When its first trace was stored.
+    pub stored: Option<Timestamp>,
+    #[serde(default)]
+    pub upload_error: String,
+}
+
+/// One process's part of an order.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProcessProgress {
+    #[serde(rename = "process")]
+    pub candidate: Candidate,
+    /// The trace folder, as the process names it.
+    pub folder: String,
+    pub holds_gpu: bool,
+    /// When it got the config.
+    pub handed: Option<Timestamp>,
+    /// It got the config of an earlier attempt.
+    #[serde(default)]
+    pub was_handed_earlier: bool,
+    /// The start and the length of the window that the trace says it recorded.
+    pub recorded: Option<(Timestamp, Duration)>,
+    pub entry: TraceEntry,
+    /// Nothing of it is left in the pod, and the process is free.
+    pub released: bool,
+}
+
+/// Why a process gave nothing.
+pub struct Setback {
+    pub failure: Failure,
+    /// Nothing was recorded, and another attempt may do better.
+    pub is_retryable: bool,
+}
+
+impl Setback {
+    /// One that another attempt would meet too.
+    pub fn lasting(failure: Failure) -> Self {
+        Self { failure, is_retryable: false }
+    }
+
+    /// One that is worth another attempt.
+    pub fn passing(failure: Failure) -> Self {
+        Self { failure, is_retryable: true }
+    }
+}
+
+impl ProcessProgress {
+    pub fn id(&self) -> ProcessId {
+        from_wire(self.candidate.process)
+    }
+
+    pub fn fail(&mut self, Setback { failure, is_retryable }: Setback) {
+        // It did get the request, and what looked like a dropped attempt was the beginning of its end.
+        let Failure { reason, message } =
+            if failure.reason == Reason::ProcessGone && self.was_handed_earlier { exited() } else { failure };
+        self.entry = TraceEntry {
+            state: TraceState::Failed,
+            reason: Some(reason),
+            message,
+            retryable: is_retryable,
+            trace_id: String::new(),
+            ..self.entry.clone()
+        };
+    }
+
+    /// `Stored` or the reason, for the log and the metrics.
+    pub fn result(&self) -> &'static str {
+        self.entry.reason.map_or("Stored", Into::into)
+    }
+}
+
+impl Progress {
+    pub fn new(mut order: Order, destination: Destination) -> Self {
+        let waiting = |candidate: Candidate| {
+            let Candidate { pod, container, pid, rank, .. } = candidate.clone();
+            let entry = TraceEntry { pod, container, pid, rank, ..TraceEntry::default() };
+            ProcessProgress { candidate, entry, ..ProcessProgress::default() }
+        };
+        Self {
+            processes: std::mem::take(&mut order.processes).into_iter().map(waiting).collect(),
+            order,
+            destination,
+            warnings: Vec::new(),
+            abandoned: None,
+            changed: Timestamp::now(),
+            stored: None,
+            upload_error: String::new(),
+        }
+    }
+
+    /// Carries over which processes got the config of the attempt before.
+    pub fn follow_on(&mut self, earlier: &Self) {
+        let handed =
+            earlier.processes.iter().filter(|process| process.handed.is_some() || process.was_handed_earlier);
+        let handed: std::collections::HashSet<_> = handed.map(ProcessProgress::id).collect();
+        for process in &mut self.processes {
+            process.was_handed_earlier = handed.contains(&process.id());
+        }
+    }
+
+    /// Whether it still holds a process.
+    pub fn is_open(&self) -> bool {
+        self.processes.iter().any(|process| !process.released)
+    }
+
+    /// Whether its deadline has passed, and it has not been given up yet.
+    pub fn is_overdue(&self, now: Timestamp) -> bool {
+        self.abandoned.is_none() && now >= self.order.deadline && self.is_open()
+    }
+
+    pub fn awaits_upload(&self) -> bool {
+        self.processes.iter().any(|process| process.entry.storage.awaits_upload())
+    }
+
+    fn artifact_kind(&self) -> ArtifactKind {
+        match self.order.kind {
+            CaptureKind::Trace => ArtifactKind::Trace,
+        }
+    }
+
+    /// Where the artifact of the process with this index is stored.
+    pub fn address(&self, node: &str, index: usize) -> Address {
+        let Order { request, namespace_uid, .. } = &self.order;
+        Address {
+            key: store::key(request, node, &self.processes[index].candidate, self.artifact_kind()),
+            origin: Origin { request: Some(request.name.clone()), namespace_uid: namespace_uid.clone() },
+        }
+    }
+
+    /// The contents of that artifact's `.info` file.
+    pub fn info(&self, node: &str, index: usize) -> TraceInfo {
+        TraceInfo {
+            node: node.to_owned(),
+            trace: self.processes[index].entry.clone(),
+            kind: self.artifact_kind(),
+            request: Some(self.order.request.name.clone()),
+            namespace_uid: self.order.namespace_uid.clone(),
+        }
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    /// What the user is told of it.
+    pub fn report(&self) -> Report {
+        let any_stored = self.processes.iter().any(|process| process.entry.state == TraceState::Stored);
+        // A parent or helper that was traced only because its role was unsure is not missed.
+        let was_idle = |process: &&ProcessProgress| {
+            use Reason::{NoOptimizerSteps, NothingRecorded, ProcessExited, ProcessGone};
+            process.candidate.unsure
+                && matches!(
+                    process.entry.reason,
+                    Some(NothingRecorded | NoOptimizerSteps | ProcessExited | ProcessGone)
+                )
+        };
+        let shown = self.processes.iter().filter(|process| !(any_stored && was_idle(process)));
+        let mut traces: Vec<_> = shown.map(|process| process.entry.clone()).collect();
+        let mut said = std::collections::HashSet::new();
+        for trace in &mut traces {
+            if !said.insert(trace.message.clone()) {
+                trace.message.clear();
+            }
+        }
+        let starts = || self.processes.iter().filter_map(|process| Some(process.recorded?.0));
+        Report {
+            attempt: self.order.attempt,
+            traces,
+            warnings: self.warnings.clone(),
+            stored: self.stored,
+            upload_error: self.upload_error.clone(),
+            first_start: starts().min(),
+            last_start: starts().max(),
+            first_end: self
+                .processes
+                .iter()
+                .filter_map(|process| process.recorded)
+                .filter_map(|(start, length)| start.checked_add(length).ok())
+                .min(),
+        }
+    }
+
+    /// The outcome of an order that only measures a step.
+    pub fn measurement(&self) -> StepMeasurement {
+        match (self.processes.first(), self.order.window) {
+            (Some(process), _) if !process.entry.is_settled() => StepMeasurement::Running,
+            (Some(&ProcessProgress { recorded: Some((start, step)), .. }), Window::Steps { align, .. }) => {
+                StepMeasurement::Measured { round: self.order.attempt, align, start, step }
+            }
+            _ => StepMeasurement::Failed,
+        }
+    }
+
+    /// The ranks that only a trace told us.
+    pub fn learned_ranks(&self) -> impl Iterator<Item = (ProcessId, i32)> {
+        self.processes
+            .iter()
+            .filter(|process| process.candidate.rank.is_none())
+            .filter_map(|process| Some((process.id(), process.entry.rank?)))
+    }
+}
+
+pub fn gone() -> Failure {
+    Reason::ProcessGone.because("The process ended before it got the request")
+}
+
+pub fn exited() -> Failure {
+    Reason::ProcessExited.because("The process ended before its trace was complete")
+}
+
+/// A journal file as release 0.1 writes it.
+#[cfg(test)]
+pub const FIRST_RELEASE: &str = r#"{"order": {"request": {"namespace": "team", "name": "slow", "uid": "u1"}, "attempt": 2,
+        "purpose": "trace", "processes": [], "window": {"steps": {"count": 3, "align": 1}}, "record": {},
+        "ignoreHeadroom": false, "deadline": "2026-01-01T00:05:00Z"},
+        "jobs": [{"process": {"process": {"hostPid": 70, "startTime": 9}, "pod": "p", "container": "c", "pid": 1,
+            "rank": null, "unsure": false, "heldBy": null, "nextPoll": "2026-01-01T00:00:01Z",
+            "pollInterval": {"secs": 1, "nanos": 0}, "tick": null}, "folder": "/tmp", "holdsGpu": false,
+            "handed": "2026-01-01T00:00:01Z", "recorded": ["2026-01-01T00:00:02Z", {"secs": 1, "nanos": 0}],
+            "entry": {"pod": "p", "pid": 1, "rank": 4, "state": "Stored", "path": "/a"}, "released": true}],
+        "warnings": [], "abandoned": null, "changed": "2026-01-01T00:00:04Z"}"#;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unsure_process_that_recorded_nothing_shows_only_when_no_other_did() {
+        let mut progress: Progress = serde_json::from_str(FIRST_RELEASE).unwrap();
+        for unsure in [true, false, false] {
+            let mut process = ProcessProgress::default();
+            process.candidate.unsure = unsure;
+            process.fail(Setback::lasting(Reason::NothingRecorded.because("Nothing")));
+            progress.processes.push(process);
+        }
+        let has_message = |progress: &Progress| {
+            progress.report().traces.iter().map(|t| !t.message.is_empty()).collect::<Vec<_>>()
+        };
+        assert_eq!(has_message(&progress), [false, true, false]);
+        progress.processes.remove(0);
+        assert_eq!(has_message(&progress), [true, false, false]);
+    }
+
+    #[test]
+    fn a_process_that_is_gone_at_the_retry_did_get_the_request() {
+        let earlier: Progress = serde_json::from_str(FIRST_RELEASE).unwrap();
+        let processes = vec![earlier.processes[0].candidate.clone(), Candidate::default()];
+        let mut retry = Progress::new(Order { processes, ..earlier.order.clone() }, Destination::Status);
+        retry.follow_on(&earlier);
+        retry.processes.iter_mut().for_each(|process| process.fail(Setback::lasting(gone())));
+        assert_eq!([0, 1].map(|index| retry.processes[index].result()), ["ProcessExited", "ProcessGone"]);
+    }
+}

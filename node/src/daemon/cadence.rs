@@ -1,0 +1,184 @@
+//! The rhythm of one process's polls, and when it is safe to answer one.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use gputrace_kineto::TICK;
+use gputrace_protocol::since;
+use jiff::Timestamp;
+
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(5);
+const REMEMBERED_POLLS: usize = 4;
+
+/// PyTorch 2.5 stops reading 40 ms after its poll, and later builds after 80 ms. A reply that
+/// misses this is read at the next poll, and every reply from then on is one poll late.
+pub const SURELY_READ: Duration = Duration::from_millis(30);
+const LIKELY_READ: Duration = Duration::from_millis(70);
+const SHORTEST_WINDOW: Duration = Duration::from_millis(40);
+
+/// The longest that a reply is held back to move a tick.
+const MAX_HOLD_BACK: Duration = Duration::from_millis(27);
+
+/// A process whose memory grew by more pages than this over [`GROWTH_PERIOD`] is loading something.
+const GROWTH_PAGES: u64 = 256;
+const GROWTH_PERIOD: Duration = Duration::from_millis(2500);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub cpu_ticks: u64,
+    pub resident_pages: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Cadence {
+    /// When each recent poll was sent.
+    polls: VecDeque<Timestamp>,
+    /// The recent polls that were followed by a look at the process, with what it had used by then.
+    usage: VecDeque<(Timestamp, Usage)>,
+    /// A late reply may lie unread in the client's socket.
+    backlog: bool,
+}
+
+impl Cadence {
+    pub fn note(&mut self, sent: Timestamp) {
+        if self.polls.len() == REMEMBERED_POLLS {
+            self.polls.pop_front();
+        }
+        self.polls.push_back(sent);
+    }
+
+    /// Notes what the process has used, as of its last poll.
+    pub fn note_usage(&mut self, usage: Usage) {
+        if self.usage.len() == REMEMBERED_POLLS {
+            self.usage.pop_front();
+        }
+        self.usage.push_back((self.last_poll(), usage));
+    }
+
+    /// Whether to answer a poll of this age. One that goes unanswered drains a backlog.
+    pub fn should_answer(&mut self, age: Duration, with_config: bool) -> bool {
+        !std::mem::take(&mut self.backlog) && age <= if with_config { LIKELY_READ } else { SURELY_READ }
+    }
+
+    /// Notes how long after its poll a reply left.
+    pub fn answered(&mut self, age: Duration) {
+        self.backlog = age >= SHORTEST_WINDOW;
+    }
+
+    fn gaps(&self) -> impl Iterator<Item = Duration> {
+        self.polls.iter().zip(self.polls.iter().skip(1)).map(|(a, b)| since(*a, *b))
+    }
+
+    /// The time between polls, in whole seconds as in libkineto's setting. The first gap after we bind is cut short by the
+    /// client's retries, so it takes two to believe in less than the default.
+    pub fn interval(&self) -> Duration {
+        let mut gaps: Vec<_> = self.gaps().collect();
+        gaps.sort_unstable();
+        let typical = gaps.get(gaps.len() / 2).copied().unwrap_or_default();
+        let seconds = Duration::from_secs((typical + TICK / 2).as_secs().max(1));
+        if gaps.len() < 2 { seconds.max(DEFAULT_INTERVAL) } else { seconds }
+    }
+
+    pub fn last_poll(&self) -> Timestamp {
+        self.polls.back().copied().unwrap_or_default()
+    }
+
+    /// The next poll that will be answered.
+    pub fn next_poll(&self) -> Timestamp {
+        self.last_poll() + self.interval() * (1 + u32::from(self.backlog))
+    }
+
+    pub fn has_fallen_silent(&self, now: Timestamp) -> bool {
+        since(self.last_poll(), now) > self.interval() * 3 + DEFAULT_INTERVAL
+    }
+
+    /// Whether the process used next to no CPU over its last polls.
+    pub fn is_asleep(&self) -> bool {
+        let ticks = self
+            .usage
+            .front()
+            .zip(self.usage.back())
+            .map(|(first, last)| last.1.cpu_ticks.saturating_sub(first.1.cpu_ticks));
+        self.usage.len() >= 3 && ticks <= Some(1)
+    }
+
+    /// Whether its memory has stopped growing. A process polls from the start of `import torch`,
+    /// long before it has anything to trace.
+    pub fn has_settled(&self) -> bool {
+        let Some((now, usage)) = self.usage.back() else { return false };
+        let earlier = self.usage.iter().rev().find(|(then, _)| since(*then, *now) >= GROWTH_PERIOD);
+        earlier.is_some_and(|(_, before)| usage.resident_pages <= before.resident_pages + GROWTH_PAGES)
+    }
+}
+
+/// How long after a poll to send a process its first config.
+///
+/// Its profiler thread starts when it reads that config, and ticks each second from then on. It
+/// drops the trace if the tick just before `warmup_start` comes late. Holding the reply back for
+/// a few milliseconds puts that tick just after `warmup_start`, where it is harmless.
+pub fn hold_back(poll: Timestamp, warmup_start: Timestamp) -> Duration {
+    let ahead = Duration::from_nanos(since(poll, warmup_start).subsec_nanos().into());
+    if ahead < MAX_HOLD_BACK { ahead + Duration::from_millis(1) } else { Duration::ZERO }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(millis: i64) -> Timestamp {
+        Timestamp::from_millisecond(millis).unwrap()
+    }
+
+    fn cadence(polls: &[(i64, u64)]) -> Cadence {
+        let mut cadence = Cadence::default();
+        for &(millis, ticks) in polls {
+            cadence.note(at(millis));
+            cadence.note_usage(Usage { cpu_ticks: ticks, resident_pages: ticks });
+        }
+        cadence
+    }
+
+    #[test]
+    fn the_interval_is_not_misled_by_one_odd_gap() {
+        let interval =
+            |times: &[i64]| cadence(&times.iter().map(|&t| (t, 0)).collect::<Vec<_>>()).interval().as_secs();
+        assert_eq!(interval(&[0]), 5);
+        assert_eq!(interval(&[0, 100]), 5);
+        assert_eq!(interval(&[0, 100, 5101]), 5);
+        assert_eq!(interval(&[0, 100, 1101]), 1);
+        assert_eq!(interval(&[0, 1001, 9000, 10_001]), 1);
+        assert_eq!(interval(&[0, 30_000]), 30);
+        assert_eq!(interval(&[0, 10, 20, 30]), 1);
+    }
+
+    #[test]
+    fn a_late_poll_goes_unanswered_and_a_late_answer_is_drained() {
+        let (mut cadence, ms) = (cadence(&[(0, 0), (1000, 0), (2000, 0)]), Duration::from_millis);
+        assert!(cadence.should_answer(ms(1), false) && !cadence.should_answer(ms(50), false));
+        assert!(cadence.should_answer(ms(50), true) && !cadence.should_answer(ms(100), true));
+        cadence.answered(ms(50));
+        assert_eq!(cadence.next_poll(), at(4000));
+        assert!(!cadence.should_answer(ms(1), true) && cadence.should_answer(ms(1), true));
+    }
+
+    #[test]
+    fn only_a_process_without_cpu_time_over_three_polls_is_asleep() {
+        assert!(cadence(&[(0, 7), (1000, 7), (2000, 8)]).is_asleep());
+        assert!(!cadence(&[(0, 7), (1000, 7)]).is_asleep());
+        assert!(!cadence(&[(0, 7), (1000, 8), (2000, 9)]).is_asleep());
+    }
+
+    #[test]
+    fn a_process_has_settled_once_its_memory_stood_still_for_a_few_seconds() {
+        assert!(cadence(&[(0, 0), (5000, 9000), (10_000, 9100)]).has_settled());
+        assert!(!cadence(&[(0, 0), (1000, 9000), (2000, 9000), (3000, 9000)]).has_settled());
+        assert!(!cadence(&[(0, 0), (1000, 0)]).has_settled());
+    }
+
+    #[test]
+    fn a_reply_is_held_back_only_when_the_tick_would_fall_just_before_the_warmup() {
+        assert_eq!(hold_back(at(990), at(3000)), Duration::from_millis(11));
+        assert_eq!(hold_back(at(900), at(3000)), Duration::ZERO);
+        assert_eq!(hold_back(at(1001), at(3000)), Duration::ZERO);
+    }
+}

@@ -1,0 +1,62 @@
+//! The node's GPUs, and which process holds which.
+
+use std::io;
+use std::sync::Arc;
+
+use gputrace_gpu::{Inventory, Sample, Update, Watcher};
+use gputrace_kineto::HostPid;
+use parking_lot::Mutex;
+
+use crate::change::{Change, Listener};
+use crate::flags::NodeFlags;
+
+#[derive(Clone)]
+pub struct Gpus {
+    pub watcher: Watcher,
+}
+
+/// A GPU on which a process has a context.
+#[derive(PartialEq, Eq)]
+pub struct HeldGpu {
+    pub index: i64,
+    pub uuid: String,
+}
+
+impl Gpus {
+    /// Starts to watch the GPUs. `on_sample` runs on the watcher's thread.
+    pub fn start(
+        flags: &NodeFlags,
+        listener: Listener,
+        on_sample: impl Fn(&Inventory, &Sample) + Send + Sync + 'static,
+    ) -> io::Result<Self> {
+        let settings = gputrace_gpu::Settings {
+            library: flags.gpu_library.clone(),
+            driver_dir: flags.gpu_driver_dir.clone(),
+            interval: flags.gpu_interval,
+            ..gputrace_gpu::Settings::default()
+        };
+        let latest = Mutex::new(None);
+        let watcher = Watcher::start(settings, move |update| match update {
+            Update::Inventory(inventory) => {
+                *latest.lock() = Some(Arc::clone(&inventory));
+                listener(Change::Inventory(inventory));
+            }
+            Update::Sample(sample) => {
+                if let Some(inventory) = &*latest.lock() {
+                    on_sample(inventory, &sample);
+                }
+            }
+        })?;
+        Ok(Self { watcher })
+    }
+
+    /// The GPUs on which the process has a context. An open device file would not do: a forked loader inherits those.
+    pub fn held_by(&self, pid: HostPid) -> Vec<HeldGpu> {
+        let sample = self.watcher.sample();
+        let held = sample.iter().flat_map(|sample| sample.held_by(pid.0));
+        let mut gpus: Vec<_> =
+            held.map(|(gpu, _)| HeldGpu { index: gpu.index, uuid: gpu.uuid.clone() }).collect();
+        gpus.dedup();
+        gpus
+    }
+}
