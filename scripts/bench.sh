@@ -22,7 +22,11 @@ on_cluster() {
         "$LAB" run gputrace-bench "$1"
 }
 
-bench_daemon() { PATH=$BUILD:$DEV/pytorch/bin:$PATH isolated gputrace-bench daemon; }
+bench_daemon() {
+    local program
+    program=$(build_standalone)
+    GPUTRACE_STANDALONE=$program PATH=$BUILD:$DEV/pytorch/bin:$PATH isolated gputrace-bench daemon
+}
 
 bench_cost() { isolated python3 scripts/host/cost.py "$BUILD/gputrace-agent" "$DEV/pytorch/bin/python"; }
 

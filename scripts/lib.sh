@@ -37,6 +37,12 @@ build_only() {
 
 build() { build_only --bins --lib; }
 
+# Builds gputrace-standalone by itself, so that it gets none of the other programs' features, and prints its path.
+build_standalone() {
+    cargo build --manifest-path "$ROOT/Cargo.toml" --locked --profile standalone --package gputrace-standalone &&
+        echo "$(dirname "$BUILD")/standalone/gputrace-standalone"
+}
+
 # An image's tag stays the same, so this goes into an annotation to restart the pods on a new build.
 build_id() { cat "$BUILD"/gputrace-{agent,operator} | sha256sum | cut -c1-12; }
 

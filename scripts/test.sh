@@ -48,7 +48,7 @@ suite_standalone() {
         skip "the standalone agent's tests" "only root can keep their agents from your other processes"
         return
     fi
-    scripts/install.sh pytorch
+    scripts/install.sh pytorch control-plane
     build
     local program
     program=$(suite_program standalone)

@@ -1,4 +1,7 @@
-//! The standalone agent's figures, and dynolog's when `DYNOLOG` names it.
+//! The figures of `gputrace-standalone`, and dynolog's when `DYNOLOG` names it.
+//!
+//! `GPUTRACE_STANDALONE` names the program, which has a build of its own. With `BURSTS` set to a
+//! number, only the burst is measured, that many times for the program and for the floor in turn.
 
 use std::io::{self, Write};
 use std::os::linux::net::SocketAddrExt;
@@ -23,9 +26,16 @@ const TRACES: u32 = 8;
 
 pub fn run() {
     let host = Host::enter();
+    let ours = std::env::var_os("GPUTRACE_STANDALONE").expect("run this with `make bench`");
+    for link in ["dynolog", "dyno"].map(|name| host.path(name)) {
+        std::fs::remove_file(&link).and_then(|()| std::os::unix::fs::symlink(&ours, &link)).unwrap();
+    }
+    if let Ok(count) = std::env::var("BURSTS") {
+        return compare_bursts(&host, count.parse().expect("BURSTS is a number"));
+    }
     let daemons =
         std::env::var_os("DYNOLOG").map(|path| ("dynolog", program(path).args(["--enable_ipc_monitor"])));
-    for (name, daemon) in [("gputrace", host.command("dynolog --data-dir=data"))].into_iter().chain(daemons) {
+    for (name, daemon) in [("gputrace-standalone", host.command("dynolog"))].into_iter().chain(daemons) {
         let daemon = host.serve(daemon, 1778);
         println!("{name}");
         idle("idle", daemon.0.id());
@@ -46,6 +56,18 @@ pub fn run() {
     let agent = host.agent(&format!("--gpu-driver-dir={}", host.path("").display()));
     println!("gputrace with 8 simulated GPUs");
     idle("idle", agent.0.id());
+}
+
+fn compare_bursts(host: &Host, count: u32) {
+    for _ in 0..count {
+        for (name, daemon) in
+            [("gputrace", host.command("dynolog")), ("the floor", program("gputrace-bench").args(["floor"]))]
+        {
+            let _daemon = host.spawn(daemon);
+            println!("{name}");
+            burst();
+        }
+    }
 }
 
 pub fn floor() -> ! {
@@ -74,7 +96,7 @@ fn activity(pid: u32) -> (u32, Duration) {
 }
 
 fn idle(label: &str, pid: u32) {
-    // Threads that helped with the start end after 10 s.
+    // So that the start is over.
     sleep(Duration::from_secs(12));
     let before = activity(pid);
     sleep(IDLE);

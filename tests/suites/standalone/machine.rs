@@ -9,7 +9,7 @@ use gputrace_tests::host::{Host, built, call};
 use gputrace_tests::{Program, until};
 use serde_json::json;
 
-use crate::until_listed;
+use crate::rig::{small_host, until_listed};
 
 fn as_user(host: &Host, line: &str) -> Program {
     host.copy(line.split(' ').next().unwrap());
@@ -47,7 +47,7 @@ fn an_agent_without_root_traces_its_own_users_jobs() {
 
 #[test]
 fn an_agent_with_root_writes_only_where_the_job_could() {
-    let host = Host::enter();
+    let host = small_host();
     let _agent = host.agent("");
     let _rank = host.spawn(as_user(&host, "gputrace-bench trainer"));
     fs::create_dir(host.path("roots")).unwrap();
@@ -89,4 +89,29 @@ fn the_gpus_are_listed_exported_and_logged() {
             .attempt()
     };
     until("the GPU log", || logged().ok());
+}
+
+#[test]
+fn both_programs_take_every_flag_and_stop_cleanly() {
+    let flags = "--standalone --enable_ipc_monitor --node=n --namespace=x --ip=127.0.0.1 --port=1778 --socket-dir=s \
+        --ignore-headroom --base-config=base.conf --metrics-ip=127.0.0.1 --metrics-port=9000 --data-dir=data \
+        --max-trace-mib=1 --min-free-mib=1 --keep-for=1h30m --keep-mib=1 --gpu-interval=0s --gpu-library=none.so \
+        --gpu-driver-dir=s --dcgm-metrics --no-gpu-log --log-level=warn,gputrace_agent=info --log-json";
+    for name in ["gputrace-standalone", "gputrace-agent"] {
+        let host = Host::enter();
+        std::os::unix::fs::symlink(built(name), host.path(name)).unwrap();
+        fs::create_dir(host.path("s")).unwrap();
+        let run_until_ready = |more: &str, meanwhile: &dyn Fn()| {
+            let mut daemon = host.serve(host.command(&format!("{name} {flags} {more}")), 9000);
+            until("readiness", || http().get("http://127.0.0.1:9000/readyz").call().ok());
+            meanwhile();
+            gputrace_tests::program("kill").args([daemon.0.id().to_string()]).run();
+            assert!(daemon.0.wait().unwrap().success());
+        };
+        run_until_ready("", &|| {
+            assert!(host.command(&format!("{name} dyno status")).run().contains(r#""status":1"#))
+        });
+        assert!(host.log().contains(r#""message":"ready""#) && !host.path("s/dynolog").exists());
+        run_until_ready("--purge", &|| assert!(!host.path("data").exists()));
+    }
 }

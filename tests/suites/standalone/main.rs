@@ -1,15 +1,11 @@
-//! The agent in dynolog's place. Each test has a network of its own.
+//! The agent on one machine, mostly in dynolog's place. Each test has a network of its own.
+//!
+//! `gputrace-standalone` and `gputrace-agent --standalone` run the same library, so each test takes one of them.
 
+mod cluster_agent;
+mod faults;
 mod machine;
+mod node;
+mod rig;
 mod rpc;
 mod tracing;
-
-use gputrace_tests::host::Host;
-use gputrace_tests::until;
-
-/// Waits until this many processes poll.
-fn until_listed(host: &Host, dyno: &str, count: usize) {
-    until("the polls", || {
-        (host.command(&format!("{dyno} ps")).run().lines().count() == count + 1).then_some(())
-    });
-}

@@ -5,11 +5,11 @@ use std::net::TcpStream;
 
 use gputrace_kineto::JobId;
 use gputrace_kineto::wire::{Message, NpuStatus, NpuSubject};
-use gputrace_tests::host::{Host, call, client_socket, reply, send};
+use gputrace_tests::host::{call, client_socket, reply, send};
 use gputrace_tests::{program, until};
 use serde_json::{Value, json};
 
-use crate::until_listed;
+use crate::rig::{small_host, until_listed};
 
 const STATUS: &str = r#"{"fn":"getStatus"}"#;
 
@@ -38,7 +38,7 @@ fn dynos_requests_get_dynologs_replies() {
     const TIMED: &str = "PROFILE_START_TIME=0\nACTIVITIES_DURATION_MSECS=500";
     const STEPS: &str =
         "PROFILE_START_ITERATION=0\nPROFILE_START_ITERATION_ROUNDUP=1\nACTIVITIES_ITERATIONS=5";
-    let host = Host::enter();
+    let host = small_host();
     let (_agent, file) = (host.agent(""), host.path("t.json"));
     assert_eq!(call(STATUS), r#"{"status":1}"#);
     assert_eq!(call(r#"{"fn":"getVersion"}"#), json!({"version": env!("CARGO_PKG_VERSION")}).to_string());
@@ -55,7 +55,7 @@ fn dynos_requests_get_dynologs_replies() {
 
 #[test]
 fn bad_calls_are_told_why_and_hold_up_nobody() {
-    let host = Host::enter();
+    let host = small_host();
     let _agent = host.agent("");
     let connect = || TcpStream::connect("127.0.0.1:1778").unwrap();
     let mut silent: Vec<_> = (0..300).map(|_| connect()).collect();
@@ -89,7 +89,7 @@ fn bad_calls_are_told_why_and_hold_up_nobody() {
 
 #[test]
 fn an_npus_status_shows_once_it_has_arrived() {
-    let host = Host::enter();
+    let host = small_host();
     let _agent = host.agent("");
     let status = NpuStatus { state: 1, current_step: 12, start_step: 10, stop_step: 20 };
     let socket = client_socket();

@@ -4,7 +4,7 @@ use gputrace_tests::cluster::events;
 use gputrace_tests::host::{Host, read_json};
 use gputrace_tests::until;
 
-use crate::until_listed;
+use crate::rig::{small_host, until_listed};
 
 fn until_stepping(host: &Host) {
     until("a step", || host.log().contains("step 20").then_some(()));
@@ -33,7 +33,7 @@ fn rays_two_commands_give_a_trace() {
 
 #[test]
 fn wait_gives_verified_files_or_the_reason_and_the_base_config_gives_the_defaults() {
-    let host = Host::enter();
+    let host = small_host();
     let _agent = host.agent("");
     let trainer = host.spawn(host.pytorch("serve"));
     until_stepping(&host);
@@ -61,7 +61,7 @@ fn wait_gives_verified_files_or_the_reason_and_the_base_config_gives_the_default
 
 #[test]
 fn a_socket_folder_is_served_also_after_a_kill() {
-    let host = Host::enter();
+    let host = small_host();
     let flag = format!("--socket-dir={}", host.path("s").display());
     host.command(&format!("dynolog --data-dir=data {flag}")).fails_with("which is no folder");
     std::fs::create_dir(host.path("s")).unwrap();
