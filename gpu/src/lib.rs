@@ -30,6 +30,9 @@ mod watcher;
 #[cfg(feature = "node")]
 pub use {
     log::{GpuLog, LogError},
-    metrics::{Container, GpuCollector, MetricsOptions},
-    watcher::{DenseGuard, Settings, Update, Watcher},
+    metrics::collector::{GpuCollector, MetricsOptions},
+    metrics::view::Container,
+    watcher::handle::{DenseGuard, Watcher},
+    watcher::settings::Settings,
+    watcher::update::Update,
 };

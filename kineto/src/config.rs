@@ -6,6 +6,8 @@
 use std::fmt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use crate::other_keys::OtherKeys;
+
 /// How often libkineto's profiler thread looks for work.
 pub const TICK: Duration = Duration::from_secs(1);
 
@@ -115,7 +117,7 @@ pub struct ActivityConfig {
     pub file: TracePath,
     pub window: Window,
     pub options: Options,
-    pub other: crate::OtherKeys,
+    pub other: OtherKeys,
 }
 
 impl From<&ActivityConfig> for Config {

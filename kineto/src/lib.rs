@@ -6,6 +6,7 @@
 
 mod config;
 mod manager;
+mod other_keys;
 mod process;
 pub mod rpc;
 mod settings;
@@ -13,5 +14,6 @@ pub mod wire;
 
 pub use config::{ActivityConfig, BadTracePath, Config, Options, TICK, TraceId, TracePath, Window};
 pub use manager::{Caps, ConfigManager, Handover, KEEP_ALIVE, Offer, Refusal, Triggered};
+pub use other_keys::OtherKeys;
 pub use process::{ContainerPid, HostPid, JobId, Lineage, Pids, Process, ProcessId, Relative, Selection};
-pub use settings::{BadSettings, MAX_DURATION, MAX_ITERATIONS, MAX_TEXT, MAX_WARMUP, OtherKeys, Settings};
+pub use settings::{BadSettings, MAX_DURATION, MAX_ITERATIONS, MAX_TEXT, MAX_WARMUP, Settings};

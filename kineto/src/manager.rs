@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use crate::config::{Config, TraceId};
+use crate::process::{JobId, Process, ProcessId, Selection};
 use crate::wire::Kinds;
-use crate::{Config, JobId, Process, ProcessId, Selection, TraceId};
 
 /// A process that is silent for longer than this is forgotten.
 pub const KEEP_ALIVE: Duration = Duration::from_mins(1);

@@ -1,11 +1,11 @@
 //! Reads config text: a base config, or what a caller of dynolog's RPC sent.
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::Options;
+use crate::config::Options;
+use crate::other_keys::OtherKeys;
 
 pub const MAX_DURATION: Duration = Duration::from_mins(10);
 pub const MAX_WARMUP: Duration = Duration::from_mins(1);
@@ -30,10 +30,6 @@ pub struct Settings {
     pub other: OtherKeys,
 }
 
-/// Lines that are safe to append to a config.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct OtherKeys(BTreeMap<String, String>);
-
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadSettings {
     #[error("it is longer than {MAX_TEXT} bytes")]
@@ -42,16 +38,6 @@ pub enum BadSettings {
     NotAPair(usize),
     #[error("line {line}: {key} takes {wanted}")]
     WrongValue { line: usize, key: String, wanted: String },
-}
-
-impl OtherKeys {
-    pub fn retain(&mut self, keys: &[&str]) {
-        self.0.retain(|key, _| keys.contains(&key.as_str()));
-    }
-
-    pub(crate) fn lines(&self) -> impl Iterator<Item = String> {
-        self.0.iter().map(|(key, value)| format!("{key}={value}"))
-    }
 }
 
 impl Settings {

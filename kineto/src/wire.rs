@@ -2,7 +2,7 @@
 
 use std::ops::BitOr;
 
-use crate::JobId;
+use crate::process::JobId;
 
 /// The daemon's name in the abstract socket namespace. The trailing NUL is part of it.
 pub const DAEMON_NAME: &[u8] = b"dynolog\0";

@@ -2,7 +2,8 @@
 
 use prometheus_client::metrics::MetricType;
 
-use super::{Families, Labels, Row, View, container_labels, float, scaled, with};
+use crate::metrics::families::{Families, Labels, Row, float, scaled, with};
+use crate::metrics::view::{View, container_labels};
 use crate::sample::{GpuSample, Memory};
 
 const MIB: f64 = 1_048_576.0;

@@ -2,7 +2,8 @@
 
 use prometheus_client::metrics::MetricType;
 
-use super::{Families, Labels, View, container_labels, float, scaled, with};
+use crate::metrics::families::{Families, Labels, float, scaled, with};
+use crate::metrics::view::{View, container_labels};
 use crate::sample::{GpuSample, Health, Throttle};
 
 pub(super) fn add(families: &mut Families, view: &View) {

@@ -13,7 +13,7 @@ use nvml_wrapper::sys_exports::field_id;
 use nvml_wrapper::{Device, EventSet, Nvml};
 
 use super::description::mig_instances;
-use super::explain;
+use super::errors::explain;
 use super::processes::Processes;
 use crate::recording::Point;
 use crate::sample::{GpuSample, Health, Memory, MigSample, Throttle};

@@ -6,7 +6,9 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -14,17 +16,18 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
 use super::state::{Nvml, State, Step, Subject};
-use super::{Settings, Update};
 use crate::host;
 use crate::inventory::{Gpu, Inventory};
-use crate::nvml::Session;
+use crate::nvml::session::Session;
 use crate::recording::Point;
 use crate::sample::GpuSample;
+use crate::watcher::settings::Settings;
+use crate::watcher::update::Update;
 
-const SHORTEST: Duration = Duration::from_millis(10);
-const LONGEST: Duration = Duration::from_hours(24);
+const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
+const LONGEST_PERIOD: Duration = Duration::from_hours(24);
 /// Without persistence mode, opening NVML starts every GPU, which takes seconds for each.
-const OPENING_PATIENCE: u32 = 10;
+const OPENING_TIMEOUT_FACTOR: u32 = 10;
 
 /// What the handles share with the threads.
 pub struct Shared {
@@ -32,6 +35,7 @@ pub struct Shared {
     /// Never held across a call to NVML.
     pub state: Mutex<State>,
     pub wake: Condvar,
+    pub has_panicked: AtomicBool,
     timer: OwnedFd,
 }
 
@@ -42,10 +46,16 @@ impl Shared {
             .into_iter()
             .chain(interval)
         {
-            *period = (*period).clamp(SHORTEST, LONGEST);
+            *period = (*period).clamp(SHORTEST_PERIOD, LONGEST_PERIOD);
         }
         let timer = rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
-        Ok(Self { settings, state: Mutex::default(), wake: Condvar::new(), timer })
+        Ok(Self {
+            settings,
+            state: Mutex::default(),
+            wake: Condvar::new(),
+            has_panicked: AtomicBool::new(false),
+            timer,
+        })
     }
 
     pub fn stop(&self) {
@@ -65,7 +75,7 @@ impl Shared {
 }
 
 /// What only the threads hold, so that closing NVML never falls to whoever drops the watcher.
-struct Crew {
+struct Threads {
     shared: Arc<Shared>,
     session: Mutex<Option<Arc<Session>>>,
     on_update: Box<dyn Fn(Update) + Send + Sync>,
@@ -81,18 +91,28 @@ enum Outcome {
 }
 
 pub fn start(shared: Arc<Shared>, on_update: Box<dyn Fn(Update) + Send + Sync>) -> io::Result<()> {
-    let crew = Arc::new(Crew { shared, session: Mutex::default(), on_update });
-    crew.start_sampler(0)?;
-    std::thread::Builder::new().name("gpu-watchdog".into()).spawn(move || crew.watch()).map(drop)
+    let threads = Arc::new(Threads { shared, session: Mutex::default(), on_update });
+    threads.start_sampler(0)?;
+    threads.spawn("gpu-watchdog", Threads::watch)
 }
 
-impl Crew {
+impl Threads {
     fn start_sampler(self: &Arc<Self>, number: u64) -> io::Result<()> {
-        let crew = self.clone();
-        std::thread::Builder::new().name("gpu-sampler".into()).spawn(move || crew.sample(number)).map(drop)
+        self.spawn("gpu-sampler", move |threads| threads.sample(number))
     }
 
-    fn watch(self: Arc<Self>) {
+    /// Starts a thread, and notes if it panics.
+    fn spawn(self: &Arc<Self>, name: &str, work: impl FnOnce(&Arc<Self>) + Send + 'static) -> io::Result<()> {
+        let threads = Arc::clone(self);
+        let run = move || {
+            if catch_unwind(AssertUnwindSafe(|| work(&threads))).is_err() {
+                threads.shared.has_panicked.store(true, Ordering::Relaxed);
+            }
+        };
+        std::thread::Builder::new().name(name.into()).spawn(run).map(drop)
+    }
+
+    fn watch(self: &Arc<Self>) {
         let Shared { settings, state, timer, .. } = &*self.shared;
         let mut vacant = false;
         loop {
@@ -142,7 +162,7 @@ impl Crew {
         let settings = &self.shared.settings;
         let number = state.sampler;
         let opening = step == Step::Open && self.session.lock().is_none();
-        let patience = settings.patience * if opening { OPENING_PATIENCE } else { 1 };
+        let patience = settings.patience * if opening { OPENING_TIMEOUT_FACTOR } else { 1 };
         let known = match step {
             Step::Describe(index) => state.slots.get(index as usize).map(|slot| slot.gpu.clone()),
             _ => None,

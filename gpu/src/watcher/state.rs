@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::{Settings, Update};
 use crate::inventory::{Gpu, Inventory, Source};
 use crate::recording::Point;
 use crate::sample::{GpuSample, Health, Sample};
+use crate::watcher::settings::Settings;
+use crate::watcher::update::Update;
 
 const MAX_DENSE: usize = 9000;
 const FIRST_RETRY: Duration = Duration::from_secs(2);

@@ -135,3 +135,10 @@ fn faults_of_the_hardware_count_and_those_of_a_program_do_not() {
     }
     assert_eq!((sample.gpus[0].xid_errors, sample.gpus[0].last_xid), (Some(2), Some(31)));
 }
+
+#[test]
+fn a_panic_on_the_watchers_thread_is_told() {
+    let node = Node::without_nvml();
+    let watcher = gputrace_gpu::Watcher::start(node.settings(), |_| panic!("a planted bug")).unwrap();
+    eventually("the panic", || watcher.has_panicked().then_some(()));
+}
