@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use gputrace_gpu::{Container, GpuCollector, MetricsOptions};
 use gputrace_kineto::HostPid;
 use gputrace_protocol::retention::Retention;
@@ -142,17 +142,24 @@ impl Node {
     /// `is_in_status` says whether the status of the request with this uid has its latest report.
     pub fn sweep(&self, is_in_status: impl Fn(&str) -> bool) -> anyhow::Result<()> {
         let (now, Store { folder, catalog, .. }) = (Timestamp::now(), &*self.store);
-        ensure!(
-            !folder.is_orphaned(),
-            "{} was removed on the node; the agent ends, so that it is mounted again",
-            folder.root().display()
-        );
+        ensure!(!self.gpus.watcher.has_panicked(), "a thread that watches the GPUs panicked");
         self.responder.registry.expire();
         self.census.learned.forget_ended();
         // Reading it logs a change or a mistake, also while no request comes.
         self.base_config.get();
         self.captures.sweep(now, is_in_status);
-        self.logs.expire(self.retention);
+        match folder.make() {
+            Ok(()) => self.logs.expire(self.retention),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound && folder.is_orphaned() => {
+                bail!(
+                    "{} was removed on the node; the agent ends, so that it is mounted again",
+                    folder.root().display()
+                );
+            }
+            // It may be another user's now, so nothing in it is touched.
+            Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => return Ok(()),
+            Err(_) => {}
+        }
         // Each request, and `doctor`, says why the folder cannot be written.
         if let Err(error) = catalog.restore() {
             tracing::debug!(%error, "cannot write the catalog");

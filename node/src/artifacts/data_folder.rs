@@ -54,7 +54,7 @@ impl DataFolder {
             DirBuilder::new().recursive(true).mode(0o700).create(&self.root)?;
             let found = self.root.symlink_metadata()?;
             if !found.is_dir() || found.uid() != rustix::process::geteuid().as_raw() {
-                return Err(io::Error::other("it is a link or another user's"));
+                return Err(io::Error::new(io::ErrorKind::AlreadyExists, "it is a link or another user's"));
             }
         }
         [CATALOG, JOURNAL, LOGS, INCOMING].iter().try_for_each(|name| make_folder(&self.join(name)))
@@ -62,8 +62,7 @@ impl DataFolder {
 
     /// Whether the folder was removed on the node while it is mounted here. Only a new mount can mend that.
     pub fn is_orphaned(&self) -> bool {
-        self.root.metadata().is_ok_and(|found| found.nlink() == 0)
-            && self.make().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+        self.root.is_dir() && self.make().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
     }
 
     /// Deletes the drafts that an earlier agent left.

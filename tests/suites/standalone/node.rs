@@ -143,3 +143,13 @@ fn a_rehearsal_finds_that_the_data_folder_is_read_only() {
     program("mount").args(["-o", "remount,ro"]).args([&data.path]).run();
     assert_eq!(reasons(), [Reason::StorageFailed]);
 }
+
+#[test]
+fn a_sweep_asks_for_a_restart_once_the_mounted_data_folder_is_removed() {
+    let host = Host::enter();
+    let _data = Mount::bind(&host, "on-node", "data");
+    let rig = Rig::start(&host, Arc::new(drop));
+    rig.node.sweep(|_| true).unwrap();
+    std::fs::remove_dir_all(host.path("on-node")).unwrap();
+    assert!(rig.node.sweep(|_| true).unwrap_err().to_string().contains("was removed on the node"));
+}

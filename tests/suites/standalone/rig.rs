@@ -46,6 +46,14 @@ impl Mount {
         Self { path, fuse: None }
     }
 
+    /// Shows one folder of the host's under another name, as a hostPath volume does.
+    pub fn bind(host: &Host, source: &str, name: &str) -> Self {
+        let [source, path] = [source, name].map(|name| host.path(name));
+        fs::create_dir_all(&source).and_then(|()| fs::create_dir_all(&path)).unwrap();
+        program("mount").args(["--bind"]).args([&source, &path]).run();
+        Self { path, fuse: None }
+    }
+
     /// A FUSE mount whose server never answers. Every call on it hangs, as on a dead NFS mount.
     pub fn dead(host: &Host, name: &str) -> Self {
         let (path, fuse) =

@@ -84,7 +84,7 @@ impl Part {
                 Reason::InternalError.because(format!("The agent cannot watch the process: {error}")),
             )
         };
-        let waiter = match Waiter::new(self.clone(), &beginning) {
+        let waiter = match Waiter::new(self, &beginning) {
             Ok(waiter) => waiter,
             Err(error) => return self.refuse(cannot_watch(error)),
         };
@@ -133,7 +133,7 @@ impl Part {
 }
 
 impl Waiter {
-    fn new(part: Part, beginning: &Beginning) -> io::Result<Self> {
+    fn new(part: &Part, beginning: &Beginning) -> io::Result<Self> {
         let wakeup = Wakeup::new()?;
         Ok(part.capture.read(|progress| Self {
             part: part.clone(),
