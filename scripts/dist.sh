@@ -1,7 +1,8 @@
 #!/bin/bash
-# Builds what a release publishes into dist/: the plugin's archive, its krew manifest, the chart, and install.yaml.
+# Builds what a release publishes into dist/: the plugin's archive, its krew manifest, the standalone
+# agent's archive, the chart, and install.yaml.
 #
-#   dist.sh [plugin | rest]    the default is both. `rest` takes in every archive that is in dist/.
+#   dist.sh [plugin | standalone | rest]    the default is all. `rest` takes in every archive that is in dist/.
 #
 # IMAGE is the image's repository, and RELEASE_URL the address under which dist/ will be served.
 set -euo pipefail
@@ -14,14 +15,13 @@ IMAGE=${IMAGE:-localhost/gputrace}
 RELEASE_URL=${RELEASE_URL:-https://example.com/gputrace/v$VERSION}
 DIST=${DIST:-$ROOT/dist}
 PROFILE=${GPUTRACE_PROFILE:-release}
+PLATFORM=$(uname -s | tr '[:upper:]' '[:lower:]')_$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
 WORK=$(mktemp -d)
 trap 'rm -rf "$WORK"' EXIT
 mkdir -p "$DIST"
 
 dist_plugin() {
-    local platform
-    platform=$(uname -s | tr '[:upper:]' '[:lower:]')_$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
-    if [[ $platform == linux_* ]]; then
+    if [[ $PLATFORM == linux_* ]]; then
         GPUTRACE_PROFILE=$PROFILE build_only --bin kubectl-gputrace
     else
         # The whole workspace's features would bring in the agent's Linux code.
@@ -32,7 +32,16 @@ dist_plugin() {
     chmod 755 "$WORK/kubectl_complete-gputrace"
     # Its plots come from plotters, whose licence travels with it.
     cp "$(dirname "$(cargo metadata --format-version 1 --locked | grep -o '/[^"]*/plotters-[0-9.]*/Cargo.toml')")/LICENSE" "$WORK/LICENSE.plotters"
-    tar -C "$WORK" -czf "$DIST/kubectl-gputrace_v${VERSION}_$platform.tar.gz" kubectl-gputrace kubectl_complete-gputrace LICENSE LICENSE.plotters
+    tar -C "$WORK" -czf "$DIST/kubectl-gputrace_v${VERSION}_$PLATFORM.tar.gz" kubectl-gputrace kubectl_complete-gputrace LICENSE LICENSE.plotters
+}
+
+# It runs only on Linux.
+dist_standalone() {
+    [[ $PLATFORM == linux_* ]] || return 0
+    local program=$BUILD/gputrace-standalone
+    if [[ $PROFILE == debug ]]; then build_only --bin gputrace-standalone; else program=$(build_standalone); fi
+    cp "$program" LICENSE examples/standalone/gputrace.service "$WORK"
+    tar -C "$WORK" -czf "$DIST/gputrace-standalone_v${VERSION}_$PLATFORM.tar.gz" gputrace-standalone gputrace.service LICENSE
 }
 
 krew_manifest() {
@@ -79,11 +88,12 @@ dist_rest() {
 }
 
 case ${1-} in
-    plugin | rest) "dist_$1" ;;
+    plugin | standalone | rest) "dist_$1" ;;
     "")
         dist_plugin
+        dist_standalone
         dist_rest
         ;;
-    *) die "no part named '$1'; there are plugin and rest" ;;
+    *) die "no part named '$1'; there are plugin, standalone and rest" ;;
 esac
 ls "$DIST"

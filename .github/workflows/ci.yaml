@@ -43,6 +43,7 @@ jobs:
       - uses: actions/checkout@v4
       - run: rustup toolchain install 1.95 --profile minimal
       - run: scripts/dist.sh plugin
+      - run: scripts/dist.sh standalone
       - uses: actions/upload-artifact@v4
         with: {name: "plugin-${{ matrix.runner }}", path: dist/*.tar.gz}
 
