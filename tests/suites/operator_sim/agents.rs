@@ -19,9 +19,9 @@ fn missing_nodes(status: &Status) -> Vec<&str> {
 #[test]
 fn a_dead_agent_is_waited_for_and_then_left_out() {
     let _operator = Operator::shared(&[]);
-    let team = Team::on_nodes(2);
+    let team = Team::ahead_of_others(2);
     team.agents[1].kill();
-    let request = team.request(json!({"timeout": "26s"}));
+    let request = team.request(json!({}));
     request.when("a wait", |status| {
         (status.phase, status.reason) == (Phase::Pending, Some(Reason::AgentUnreachable))
     });
@@ -66,7 +66,7 @@ fn an_order_that_a_restart_loses_is_sent_again() {
 on_both_paths!(an_agent_that_dies_during_a_trace_is_named_at_the_timeout);
 fn an_agent_that_dies_during_a_trace_is_named_at_the_timeout(nodes: usize) {
     let _operator = Operator::shared(&[]);
-    let team = Team::on_nodes(nodes);
+    let team = Team::ahead_of_others(nodes);
     team.agents[0].pause_at(TraceState::Recording);
     let request = team.request(json!({"timeout": "25s"}));
     team.agents[0].until_recording();
@@ -141,7 +141,7 @@ fn agents_of_the_first_release_trace_beside_current_ones_and_get_no_new_call(nod
 fn an_agent_gets_no_order_of_a_kind_that_it_does_not_list() {
     let _operator = Operator::shared(&[]);
     let team = Team::on_releases(&[Release::Current, Release::WithoutTraces]);
-    let status = team.request(json!({"timeout": "26s"})).finished();
+    let status = team.request(json!({})).finished();
     assert_eq!(
         (status.phase, missing_nodes(&status)),
         (Phase::PartiallySucceeded, vec![team.agents[1].name.as_str()])

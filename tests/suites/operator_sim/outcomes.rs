@@ -135,7 +135,7 @@ fn a_cancel_keeps_what_was_recorded_and_starts_nothing_more(nodes: usize) {
 on_both_paths!(a_timeout_keeps_what_was_recorded_and_starts_nothing_more);
 fn a_timeout_keeps_what_was_recorded_and_starts_nothing_more(nodes: usize) {
     let _operator = Operator::shared(&[]);
-    let team = Team::on_nodes(nodes);
+    let team = Team::ahead_of_others(nodes);
     assert_cut_short(&team, &request_half_way(&team, "25s"), Reason::Timeout);
 }
 

@@ -29,7 +29,9 @@ fn an_operator_that_is_killed_amid_its_orders_is_followed_by_one_that_traces_no_
     holds.iter().flatten().for_each(Hold::until_reached);
     teams.iter().flat_map(|team| &team.agents[2..]).for_each(Agent::until_ordered);
     operator.kill();
-    teams.iter().for_each(|team| team.agents[0].until_stored());
+    for team in &teams {
+        team.agents[0].until_stored();
+    }
 
     operator.start();
     let finished = requests.each_ref().map(Request::finished);

@@ -70,5 +70,7 @@ impl Hold {
         until(&what, || (self.rule.seen.load(Ordering::Relaxed) > 0).then_some(()));
     }
 
-    pub fn release(self) {}
+    pub fn release(self) {
+        drop(self);
+    }
 }

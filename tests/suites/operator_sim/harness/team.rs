@@ -58,6 +58,20 @@ impl Team {
         // One at a time, so that on a busy machine the tests start further apart and do not all slow each other.
         static SETUP: Mutex<()> = Mutex::new(());
         let turn = SETUP.lock();
+        let team = Self::start(releases);
+        drop(turn);
+        team.agents.iter().for_each(Agent::until_connected);
+        team
+    }
+
+    /// As [`Self::on_nodes`], but it does not wait for its turn. It is for a test that waits out a timeout.
+    pub fn ahead_of_others(count: usize) -> Self {
+        let team = Self::start(&vec![Release::Current; count]);
+        team.agents.iter().for_each(Agent::until_connected);
+        team
+    }
+
+    fn start(releases: &[Release]) -> Self {
         let mut team = Self { sandbox: Arc::new(Sandbox::named(&unique("team"))), agents: Vec::new() };
         for (rank, &release) in (0..).zip(releases) {
             let agent = Agent::new(&format!("{}-node-{rank}", team.namespace()), release);
@@ -65,8 +79,6 @@ impl Team {
             team.agents.push(agent);
         }
         team.agents.iter().for_each(Agent::start);
-        drop(turn);
-        team.agents.iter().for_each(Agent::until_connected);
         team
     }
 
