@@ -19,5 +19,6 @@ helm lint --strict charts/gputrace examples/trace-chart
 ruff check .
 ruff format --check .
 python3 -B scripts/import_cycles_test.py
+scripts/import_cycles.py
 mypy --strict --python-version 3.12 scripts
 mypy --strict --python-executable "$DEV/pytorch/bin/python" examples
