@@ -82,7 +82,8 @@ suite__with-operator() {
 
 # Without a filter it leaves out the tests in long::.
 suite_operator-sim() {
-    scripts/install.sh control-plane
+    need curl curl
+    scripts/install.sh control-plane s3
     [[ -n ${GPUTRACE_TEST_OPERATOR-} ]] || build
     local program
     program=$(suite_program operator_sim)
@@ -90,9 +91,22 @@ suite_operator-sim() {
     scripts/control-plane.sh "$DEV/operator-sim" "$0" _with-chart "$program" "$@"
 }
 
+# Starts MinIO on loopback with the bucket `traces`, and sets the variables that lead to it and nowhere else.
+start_s3() {
+    local port
+    port=$(python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
+    unset "${!AWS_@}" ALL_PROXY all_proxy
+    export AWS_ENDPOINT=http://127.0.0.1:$port AWS_ALLOW_HTTP=true AWS_ACCESS_KEY_ID=test-user AWS_SECRET_ACCESS_KEY=test-password
+    mkdir -p "$LOGS/s3/traces"
+    start s3 env HOME="$LOGS" MINIO_ROOT_USER="$AWS_ACCESS_KEY_ID" MINIO_ROOT_PASSWORD="$AWS_SECRET_ACCESS_KEY" \
+        MINIO_UPDATE=off MINIO_BROWSER=off "$DEV/s3/bin/minio" server --quiet --address "127.0.0.1:$port" "$LOGS/s3"
+    wait_for 120 "MinIO" curl --disable --fail "$AWS_ENDPOINT/minio/health/cluster"
+}
+
 # Every test starts at once, so that all those that share an operator find it running.
 suite__with-chart() {
     LOGS=$DEV/operator-sim
+    start_s3
     install_chart
     PATH=$BUILD:$PATH GPUTRACE_TEST_KUBECONFIG=$KUBECONFIG GPUTRACE_TEST_OPERATOR_KUBECONFIG=$LOGS/operator.kubeconfig \
         "$@" --test-threads 100

@@ -5,9 +5,12 @@
 
 mod agents;
 mod deletion;
+mod downloads;
+mod erasure;
 mod harness;
 mod long;
 mod outcomes;
 mod policy;
 mod reporting;
 mod restarts;
+mod runs;

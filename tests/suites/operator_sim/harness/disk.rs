@@ -18,6 +18,8 @@ use sha2::{Digest, Sha256};
 pub struct Disk {
     /// By name.
     pub folders: BTreeMap<String, Folder>,
+    /// Its folders are listed, but no file can be opened.
+    pub is_unreadable: bool,
 }
 
 /// One request's files.

@@ -34,7 +34,6 @@ pub struct Replica {
     log: PathBuf,
     metrics_port: u16,
     /// The address and port of its gateway, which speaks HTTPS.
-    #[allow(dead_code, reason = "for the tests of downloads")]
     pub gateway: String,
 }
 

@@ -27,7 +27,7 @@ use warp::reply::{self, Response};
 use warp::{Filter, Reply};
 
 use super::delays::{Delays, Point};
-use super::node::Node;
+use super::node::{Node, Release};
 
 /// How long a process stays in each state of a trace.
 const STEP: Duration = Duration::from_millis(250);
@@ -87,7 +87,16 @@ impl Shared {
     }
 
     fn file(&self, Fetch { key, offset }: &Fetch) -> Response {
-        self.node.lock().disk.read(key).map_or_else(
+        let node = self.node.lock();
+        if node.disk.is_unreadable {
+            let code = if node.release == Release::First {
+                StatusCode::NOT_FOUND
+            } else {
+                StatusCode::INTERNAL_SERVER_ERROR
+            };
+            return reply::with_status("cannot read the file", code).into_response();
+        }
+        node.disk.read(key).map_or_else(
             || StatusCode::NOT_FOUND.into_response(),
             |bytes| {
                 bytes.get(usize::try_from(*offset).unwrap()..).unwrap_or_default().to_vec().into_response()
