@@ -4,12 +4,13 @@
 //! for a burst of polls to end.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use gputrace_kineto::wire::{Kinds, Message};
 use gputrace_kineto::{HostPid, ProcessId};
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Condvar, Mutex};
 
 use crate::daemon::cadence::Usage;
 use crate::daemon::registry::{Poll, Registry};
@@ -25,17 +26,13 @@ const LULL: Duration = Duration::from_millis(10);
 const MAX_DELAY: Duration = Duration::from_millis(200);
 
 pub struct Lookups {
-    queue: Mutex<Queue>,
+    /// The latest of each sender and topic, so that one sender's flood crowds out no other.
+    waiting: Mutex<BTreeMap<(HostPid, Topic), Lookup>>,
+    /// It has no lock, so that watching for a lull never holds a responder up.
+    arrivals: AtomicU64,
     filled: Condvar,
     registry: Arc<Registry>,
     metrics: Metrics,
-}
-
-#[derive(Default)]
-struct Queue {
-    /// The latest of each sender and topic, so that one sender's flood crowds out no other.
-    waiting: BTreeMap<(HostPid, Topic), Lookup>,
-    arrivals: u64,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -53,7 +50,13 @@ struct Lookup {
 
 impl Lookups {
     pub fn new(registry: Arc<Registry>, metrics: Metrics) -> Self {
-        Self { queue: Mutex::default(), filled: Condvar::new(), registry, metrics }
+        Self {
+            waiting: Mutex::default(),
+            arrivals: AtomicU64::new(0),
+            filled: Condvar::new(),
+            registry,
+            metrics,
+        }
     }
 
     /// Queues the look for a datagram that has had its answer.
@@ -62,11 +65,13 @@ impl Lookups {
             Message::Npu { subject, .. } => Topic::Npu(subject as usize),
             _ => Topic::Poll,
         };
-        let mut queue = self.queue.lock();
-        queue.arrivals += 1;
-        if queue.waiting.len() < MAX_WAITING {
-            queue.waiting.insert((datagram.pid, topic), Lookup { datagram, known });
+        self.arrivals.fetch_add(1, Ordering::Relaxed);
+        let mut waiting = self.waiting.lock();
+        if waiting.len() < MAX_WAITING {
+            waiting.insert((datagram.pid, topic), Lookup { datagram, known });
         }
+        // Otherwise the lock may be handed to the sleeping thread, and the next reply waits until that gets a CPU.
+        drop(waiting);
         self.filled.notify_one();
     }
 
@@ -78,14 +83,13 @@ impl Lookups {
     }
 
     fn next_batch(&self) -> impl Iterator<Item = Lookup> + use<> {
-        let mut queue = self.queue.lock();
-        self.filled.wait_while(&mut queue, |queue| queue.waiting.is_empty());
+        self.filled.wait_while(&mut self.waiting.lock(), |waiting| waiting.is_empty());
         let began = Instant::now();
         loop {
-            let before = queue.arrivals;
-            MutexGuard::unlocked(&mut queue, || std::thread::sleep(LULL));
-            if queue.arrivals == before || began.elapsed() >= MAX_DELAY {
-                return std::mem::take(&mut queue.waiting).into_values();
+            let before = self.arrivals.load(Ordering::Relaxed);
+            std::thread::sleep(LULL);
+            if self.arrivals.load(Ordering::Relaxed) == before || began.elapsed() >= MAX_DELAY {
+                return std::mem::take(&mut *self.waiting.lock()).into_values();
             }
         }
     }
