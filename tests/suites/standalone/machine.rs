@@ -109,7 +109,7 @@ fn both_programs_take_every_flag_and_stop_cleanly() {
             assert!(daemon.0.wait().unwrap().success());
         };
         run_until_ready("", &|| {
-            assert!(host.command(&format!("{name} dyno status")).run().contains(r#""status":1"#))
+            assert!(host.command(&format!("{name} dyno status")).run().contains(r#""status":1"#));
         });
         assert!(host.log().contains(r#""message":"ready""#) && !host.path("s/dynolog").exists());
         run_until_ready("--purge", &|| assert!(!host.path("data").exists()));
