@@ -34,5 +34,9 @@ fn a_job_of_1024_ranks_on_128_nodes_is_traced_whole() {
     }
     let status = team.request(json!({})).succeeded();
     assert_eq!((stored(&status).len(), team.times_traced()), (1024, vec![8; 128]));
-    assert_eq!(status.summary.map(|summary| summary.traces), Some(1024));
+    // The operator waits for the digests only so long, and must then say how many it left out.
+    let left_out = 1024 - status.summary.unwrap().traces;
+    let admission = format!("leaves out {left_out} of 1024 traces");
+    let admits_it = status.warnings.iter().any(|warning| warning.contains(&admission));
+    assert_eq!(admits_it, left_out > 0, "{:?}", status.warnings);
 }
