@@ -7,7 +7,7 @@ use gputrace_tests::cluster::Usage;
 const KIB_FOR_EACH_REQUEST: u64 = 2;
 const SPARE_THREADS_OR_DESCRIPTORS: u64 = 5;
 /// A figure at the start, or at the end, is the least of this many samples: work in flight only adds to it.
-const WINDOW: usize = 4;
+const WINDOW: usize = 6;
 
 /// One process's use after each round of requests.
 pub struct Samples {

@@ -15,6 +15,8 @@ use crate::pod;
 const PODS: usize = 10;
 /// Requests between two kills.
 const ROUND: usize = 20;
+/// The rounds after the operator's last kill in which caches and the allocator's arenas still fill.
+const WARM_UP_ROUNDS: usize = 5;
 
 fn setting(name: &str, default: usize) -> usize {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
@@ -53,7 +55,7 @@ fn every_request_ends_in_a_true_state_and_nothing_grows() {
     let (mut of_agent, mut of_operator, mut first_disk) = (Samples::new(ROUND), Samples::new(ROUND), None);
 
     let (rounds, mut operator) = (setting("GPUTRACE_SOAK_REQUESTS", 1000) / ROUND, None);
-    assert!(rounds >= 20, "set GPUTRACE_SOAK_REQUESTS to 400 or more: fewer cannot show a leak");
+    assert!(rounds >= 30, "set GPUTRACE_SOAK_REQUESTS to 600 or more: fewer cannot show a leak");
     for round in 0..rounds {
         let name = |index: usize| format!("r{round}-{index}");
         team.create_all(
@@ -92,12 +94,9 @@ fn every_request_ends_in_a_true_state_and_nothing_grows() {
         }
         team.kubectl("delete gtr --all --wait=false").run();
         println!("round {round}: {} verified, {ended_by_kill} ended by a killed pod", ids.len());
-        // The first rounds fill caches and pools.
-        if round >= rounds / 4 {
+        if round >= rounds / 4 + WARM_UP_ROUNDS {
             first_disk.get_or_insert_with(disk);
             println!("  agent {:?}, {} KiB on disk", of_agent.add(witness.usage()), disk());
-        }
-        if round >= rounds * 3 / 8 {
             println!(
                 "  operator {:?}",
                 of_operator.add(operator.get_or_insert_with(Process::leader).usage())
