@@ -58,6 +58,11 @@ impl Trainer {
         self
     }
 
+    /// Lets it start quickly on a busy machine, for a request that is made before the process works.
+    pub fn starting_first(self) -> Self {
+        self.container(json!({"resources": {"requests": {"cpu": "300m"}}}))
+    }
+
     pub fn on(self, node: usize) -> Self {
         self.with(json!({"spec": {"nodeName": nodes()[node]}}))
     }

@@ -60,7 +60,7 @@ fn a_request_that_comes_with_its_pod_waits_for_it_and_each_phase_is_an_event() {
     let team = Sandbox::for_pods();
     let slow = json!({"spec": {"initContainers": [{"name": "wait", "image": cluster::pytorch_image(), "command": ["sleep", "6"]}]}});
     let manifest = Sandbox::manifest("early", pod("a", json!({"iterations": 2})));
-    team.create_all([manifest.clone(), Trainer::new("a", "trainer.py").with(slow).0]);
+    team.create_all([manifest.clone(), Trainer::new("a", "trainer.py").starting_first().with(slow).0]);
     assert_eq!(team.until_reason("early", Reason::PodNotRunning).phase, Phase::Pending);
     let status = team.succeeded("early");
     let mut history: Vec<_> = team.history("early").iter().map(|status| status.phase).collect();

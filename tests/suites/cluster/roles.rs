@@ -26,7 +26,7 @@ fn pid_1_finds_torchruns_workers_even_while_they_start() {
     let team = Sandbox::for_pods();
     let torchrun =
         ["torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", "/workloads/family.py", "torchrun"];
-    team.create_all([Trainer::running("a", &torchrun).env("RANK", "0").0]);
+    team.create_all([Trainer::running("a", &torchrun).starting_first().env("RANK", "0").0]);
     assert_eq!(
         traced(&team.trace(pod("a", json!({"target": {"pids": [1]}})))),
         two_ranks([Some(0), Some(1)])
