@@ -15,7 +15,6 @@ use gputrace_node::metrics::Metrics;
 use gputrace_node::node::{Mode, Node, Setup};
 use gputrace_node::pods::Pods;
 use gputrace_node::supervisor::Supervisor;
-use gputrace_protocol::retention::Retention;
 use gputrace_protocol::{Capability, Event, Purpose};
 use gputrace_service::tls::Identity;
 use gputrace_service::{Bucket, Readiness, Tasks, serve_probes, serve_tls};
@@ -113,13 +112,13 @@ fn start_node(
     outlets: Outlets,
     supervisor: Supervisor,
 ) -> anyhow::Result<(Node, prometheus_client::registry::Registry)> {
-    let (name, retention) = (settings.node.clone(), settings.storage.retention());
+    let name = settings.node.clone();
     let (node, metrics) = Node::start(Setup {
         name: name.clone(),
         mode,
         flags: settings.flags.clone(),
         folder: DataFolder::new(&settings.data_dir(), Place::Trusted)?,
-        retention: Retention { age: retention.age, bytes: retention.bytes },
+        retention: settings.storage.retention(),
         listener: Arc::new(move |change| outlets.pass_on(&name, change)),
         supervisor,
     })?;

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use crate::time::since;
 
+/// How old traces may grow, and how many bytes they may take together.
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
     pub age: Duration,
@@ -23,5 +24,20 @@ impl Retention {
             too_much || since(*stored, now) > self.age
         };
         folders.iter().enumerate().take_while(must_go).count()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_oldest_go_first_and_the_newest_only_by_age() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let folders = [(at(10), 5), (at(20), 5), (at(30), 50)];
+        let excess =
+            |seconds, bytes| Retention { age: Duration::from_secs(seconds), bytes }.excess(&folders, at(40));
+        assert_eq!([excess(99, 60), excess(99, 59), excess(99, 1)], [0, 1, 2]);
+        assert_eq!([excess(25, 60), excess(1, 60)], [1, 3]);
     }
 }

@@ -9,7 +9,8 @@ mod retry;
 mod tasks;
 pub mod tls;
 
-pub use bucket::{Bucket, BucketError, Download, Object, Retention, Storage};
+pub use bucket::{Bucket, BucketError, Download, Object, Storage};
+pub use gputrace_protocol::retention::Retention;
 pub use https::serve_tls;
 pub use lifecycle::{Logging, run};
 pub use probes::{Probes, Readiness, serve_probes};

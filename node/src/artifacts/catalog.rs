@@ -112,13 +112,14 @@ impl Catalog {
         self.state.lock().folders.get(&key.folder).is_some_and(holds)
     }
 
-    /// The folders of the requests that had this name.
+    /// Finds the folders of the requests that had this name, and the one that has this name itself.
     pub fn find(&self, RequestName { namespace, name }: &RequestName) -> Vec<StoredFolder> {
         let is_wanted = |folder: &&Folder| {
             // Several long names can share one shortened name.
-            folder.namespace == *namespace
-                && split_folder(&folder.name).is_some_and(|(shortened, _)| shortened == short(name))
-                && folder.origin.request.as_ref().is_none_or(|whole| whole == name)
+            let is_of_request = split_folder(&folder.name)
+                .is_some_and(|(shortened, _)| shortened == short(name))
+                && folder.origin.request.as_ref().is_none_or(|whole| whole == name);
+            folder.namespace == *namespace && (is_of_request || folder.name == *name)
         };
         let describe = |folder: &Folder| StoredFolder {
             folder: folder.name.clone(),
@@ -328,6 +329,8 @@ mod tests {
             catalog.find(&RequestName { namespace: namespace.into(), name: name.into() }).len()
         };
         assert_eq!([found("team", "slow"), found("team", "slo"), found("other", "slow")], [1, 0, 0]);
+        let folder = format!("slow-{UID}");
+        assert_eq!([found("team", &folder), found("other", &folder)], [1, 0]);
         let key = |namespace: &str| FileKey {
             namespace: namespace.into(),
             folder: format!("slow-{UID}"),

@@ -155,14 +155,7 @@ mod tests {
             (None, here, active, 0, Aborted, "deleted or evicted"),
             (None, here, &WorkloadState::Gone, 0, Aborted, "workload was deleted"),
             (None, here, &WorkloadState::Succeeded, 0, Finished, ""),
-            (
-                None,
-                here,
-                &WorkloadState::Failed("DeadlineExceeded".into()),
-                0,
-                Errored,
-                "DeadlineExceeded".into(),
-            ),
+            (None, here, &WorkloadState::Failed("DeadlineExceeded".into()), 0, Errored, "DeadlineExceeded"),
         ] {
             let found = ending(container.as_ref(), node, workload, dead_for);
             assert!(found.state == state && found.detail.contains(words), "{container:?}: {found:?}");
