@@ -90,6 +90,10 @@ pub struct Order {
     /// The uid of the request's namespace, which is stored with its files. Release 1 sends none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace_uid: Option<String>,
+    /// The policy says that the files go with the request. That is stored with them, so that a
+    /// deletion which was missed can be caught up on.
+    #[serde(default)]
+    pub erase_with_request: bool,
     /// Release 1 sends none, and ignores it.
     #[serde(default)]
     pub kind: CaptureKind,

@@ -109,6 +109,9 @@ pub struct TraceInfo {
     /// The uid that the request's namespace had. Release 1 noted none.
     #[serde(rename = "namespaceUid", skip_serializing_if = "Option::is_none")]
     pub namespace_uid: Option<String>,
+    /// It was ordered under a policy by which it goes with its request.
+    #[serde(rename = "eraseWithRequest", skip_serializing_if = "std::ops::Not::not")]
+    pub erase_with_request: bool,
 }
 
 /// The traces of one request in one place.
@@ -141,12 +144,14 @@ pub use self::StoredFolder as Kept;
 
 /// A request's folder on a node, without its files.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct FolderSummary {
     pub namespace: String,
     pub folder: String,
     /// When its first file came.
     pub stored: Timestamp,
+    /// It was ordered under a policy by which it goes with its request.
+    pub erase_with_request: bool,
 }
 
 /// Asks for a stored file's bytes, from an offset on.

@@ -212,6 +212,7 @@ impl Running<'_> {
         };
         let order = Order {
             namespace_uid: None,
+            erase_with_request: false,
             kind: CaptureKind::Trace,
             request: self.question.request.clone(),
             attempt,

@@ -36,13 +36,14 @@ struct State {
     since: Timestamp,
 }
 
-/// Whose a folder is, beyond what its path says. Release 1 noted neither.
+/// Whose a folder is, beyond what its path says, and whether it goes with its request. Release 1 noted none of it.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Origin {
     /// The request's whole name.
     pub request: Option<String>,
     pub namespace_uid: Option<String>,
+    pub erase_with_request: bool,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -143,6 +144,7 @@ impl Catalog {
             namespace: folder.namespace.clone(),
             folder: folder.name.clone(),
             stored: folder.stored,
+            erase_with_request: folder.origin.erase_with_request,
         };
         self.state.lock().folders.values().map(summary).collect()
     }
@@ -259,8 +261,10 @@ fn rebuild(namespace: &Path, name: &str) -> Option<Folder> {
         let info: TraceInfo = serde_json::from_slice(&fs::read(file).ok()?).ok()?;
         (info.trace.file_name() == artifact).then_some((artifact, info))
     };
-    for (artifact, TraceInfo { request, namespace_uid, .. }) in list(&place).filter_map(read) {
-        folder.origin = Origin { request, namespace_uid };
+    for (artifact, TraceInfo { request, namespace_uid, erase_with_request, .. }) in
+        list(&place).filter_map(read)
+    {
+        folder.origin = Origin { request, namespace_uid, erase_with_request };
         for file in [""].iter().chain(&SIDECARS).map(|suffix| format!("{artifact}{suffix}")) {
             let Ok(found) = place.join(&file).metadata() else { continue };
             let written = found.modified().ok().and_then(|time| Timestamp::try_from(time).ok());

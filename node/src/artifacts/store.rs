@@ -207,7 +207,8 @@ mod tests {
 
     fn address(name: &str, process: &Candidate) -> Address {
         let request = RequestRef { namespace: "team".into(), name: name.into(), uid: UID.into() };
-        let origin = Origin { request: Some(name.into()), namespace_uid: Some("n1".into()) };
+        let origin =
+            Origin { request: Some(name.into()), namespace_uid: Some("n1".into()), ..Origin::default() };
         Address { key: key(&request, "node", process, ArtifactKind::Trace), origin }
     }
 

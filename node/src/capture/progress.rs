@@ -157,7 +157,11 @@ impl Progress {
         let Order { request, namespace_uid, .. } = &self.order;
         Address {
             key: store::key(request, node, &self.processes[index].candidate, self.artifact_kind()),
-            origin: Origin { request: Some(request.name.clone()), namespace_uid: namespace_uid.clone() },
+            origin: Origin {
+                request: Some(request.name.clone()),
+                namespace_uid: namespace_uid.clone(),
+                erase_with_request: self.order.erase_with_request,
+            },
         }
     }
 
@@ -169,6 +173,7 @@ impl Progress {
             kind: self.artifact_kind(),
             request: Some(self.order.request.name.clone()),
             namespace_uid: self.order.namespace_uid.clone(),
+            erase_with_request: self.order.erase_with_request,
         }
     }
 

@@ -33,8 +33,12 @@ pub async fn step(
         return Ok(None);
     };
     let namespace_uid = context.uses.namespaces.uid(&request.namespace);
-    let facts =
-        Facts { request: &object, policy: &context.uses.policy, namespace_uid: namespace_uid.as_deref() };
+    let facts = Facts {
+        request: &object,
+        policy: &context.uses.policy,
+        on_delete: context.uses.on_delete,
+        namespace_uid: namespace_uid.as_deref(),
+    };
     let writer = StatusWriter::new(&api, &object, &context.events, &context.uses.metrics);
     let mut shell = Shell { context, session, request, object: &object, api: &api, writer };
 

@@ -1,5 +1,8 @@
 //! With `onDelete: Delete`, erases the traces whose request went while the operator or an agent was away.
 //!
+//! Only a folder that was stored under that policy goes in this way. Any other may be one that
+//! `onDelete: Keep` has kept, and a change of the policy must not erase those.
+//!
 //! A folder is made after its request. So if a consistent read that follows the folder's listing does
 //! not show the request, the request is deleted. The cache only says which folders are worth that read.
 
@@ -93,21 +96,16 @@ impl Erasure {
 
     async fn clean_node(&self, node: &str) -> anyhow::Result<()> {
         let agents: &Agents = &self.files.agents;
-        let folders = agents
-            .call::<ListFolders>(node, &())
-            .await
-            .map_err(|outage| anyhow::Error::msg(outage.failure.message))?;
-        let stored = folders.answer.into_iter().filter_map(|found| {
-            let (name, uid) = split_folder(&found.folder)?;
-            Some(RequestRef { namespace: found.namespace, name: name.into(), uid: uid.into() })
-        });
+        let folders = agents.call::<ListFolders>(node, &()).await?;
+        let stored =
+            folders.answer.into_iter().filter(|found| found.erase_with_request).filter_map(|found| {
+                let (name, uid) = split_folder(&found.folder)?;
+                Some(RequestRef { namespace: found.namespace, name: name.into(), uid: uid.into() })
+            });
         for request in self.deleted(stored.collect()).await? {
             tracing::info!(node, folder = request.folder(), "erasing a deleted request's traces");
             let withdrawal = Withdrawal { request, cause: WithdrawalCause::Erased };
-            agents
-                .call::<Withdraw>(node, &withdrawal)
-                .await
-                .map_err(|outage| anyhow::Error::msg(outage.failure.message))?;
+            agents.call::<Withdraw>(node, &withdrawal).await?;
         }
         Ok(())
     }
@@ -138,8 +136,10 @@ impl Erasure {
         }
         for request in self.deleted(stored).await? {
             let Some(key) = infos.remove(&request) else { continue };
-            let noted = self.files.read_info(&Place::Bucket, key).await?.namespace_uid;
-            if noted.is_some() && noted == self.namespaces.uid(&request.namespace) {
+            let info = self.files.read_info(&Place::Bucket, key).await?;
+            let is_ours =
+                info.namespace_uid.is_some() && info.namespace_uid == self.namespaces.uid(&request.namespace);
+            if is_ours && info.erase_with_request {
                 tracing::info!(folder = request.folder(), "erasing a deleted request's traces");
                 erase(bucket, &format!("{}/{}", request.namespace, request.folder())).await?;
             }

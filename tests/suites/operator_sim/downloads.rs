@@ -50,8 +50,14 @@ fn log_gpus(agent: &Agent, namespace: &str, run: &str) -> FileKey {
     let (now, folder) = (Timestamp::now(), storage::folder(run, "0b5c2f52-1111-4222-8333-444455556666"));
     let log = format!("index,utilization_gpu,timestamp\n0,99,{}\n", now.strftime("%Y/%m/%d %H:%M:%S%.3f"));
     let files = [(GPU_LOG.into(), log.into())].into();
-    let stored =
-        Folder { namespace: namespace.into(), stored: now, request: None, namespace_uid: None, files };
+    let stored = Folder {
+        namespace: namespace.into(),
+        stored: now,
+        request: None,
+        namespace_uid: None,
+        erase_with_request: false,
+        files,
+    };
     agent.node().disk.folders.insert(folder.clone(), stored);
     FileKey { namespace: namespace.into(), folder, file: GPU_LOG.into() }
 }

@@ -16,9 +16,17 @@ use crate::harness::team::Team;
 const ERASE: &str = "--delete-with-request";
 const UNKNOWN_UID: &str = "0b5c2f52-1111-4222-8333-444455556666";
 
-/// A trace with an `.info` that notes this namespace.
+/// A trace that goes with its request, with an `.info` that notes this namespace.
 fn files_of(namespace_uid: Option<&str>) -> BTreeMap<String, Vec<u8>> {
-    let info = TraceInfo { namespace_uid: namespace_uid.map(Into::into), ..TraceInfo::default() };
+    let info = TraceInfo {
+        namespace_uid: namespace_uid.map(Into::into),
+        erase_with_request: true,
+        ..TraceInfo::default()
+    };
+    files_with(&info)
+}
+
+fn files_with(info: &TraceInfo) -> BTreeMap<String, Vec<u8>> {
     [(format!("p{TRACE}"), b"trace".into()), (format!("p{TRACE}{INFO}"), json!(info).to_string().into())]
         .into()
 }
@@ -43,7 +51,9 @@ fn deletions_that_the_operator_or_an_agent_missed_are_caught_up_on() {
     let [erased, live] = [uploaded, live_uploaded].map(|request| bucket.upload(agent, request));
     bucket.put(&erased, &[("notes.txt".into(), Vec::new())].into());
     // The bucket is searched in the order of its keys, so these are judged before the one that goes.
+    let kept = TraceInfo { namespace_uid: Some(uid_of(namespace)), ..TraceInfo::default() };
     let foreign = [
+        (format!("{namespace}/kept-earlier-{UNKNOWN_UID}"), files_with(&kept)),
         (format!("{namespace}/another-cluster-{UNKNOWN_UID}"), files_of(Some("another"))),
         (format!("{namespace}/first-release-{UNKNOWN_UID}"), files_of(None)),
         (format!("deeper/{namespace}/another-prefix-{UNKNOWN_UID}"), files_of(Some(&uid_of(namespace)))),
@@ -64,7 +74,7 @@ fn deletions_that_the_operator_or_an_agent_missed_are_caught_up_on() {
         [&storage::folder("live-on-node", &live_on_node.uid)]
     );
     assert_eq!(bucket.files(&live).len(), 3);
-    assert_eq!(foreign.map(|(folder, _)| bucket.files(&folder).len()), [2; 3]);
+    assert_eq!(foreign.map(|(folder, _)| bucket.files(&folder).len()), [2; 4]);
 
     agent.kill();
     live_on_node.delete();
@@ -76,7 +86,7 @@ fn deletions_that_the_operator_or_an_agent_missed_are_caught_up_on() {
 }
 
 #[test]
-fn a_request_that_the_cache_has_missed_keeps_its_traces() {
+fn the_traces_of_a_request_that_the_cache_has_missed_stay_and_so_do_those_that_were_kept_earlier() {
     let mut operator = Operator::exclusive(&[ERASE]);
     let team = Team::on_nodes(1);
     // An operator that may list requests but not watch them has a cache that stays as it was at its start.
@@ -102,15 +112,22 @@ fn a_request_that_the_cache_has_missed_keeps_its_traces() {
     let (agent, unseen) = (&team.agents[0], team.request_named("unseen", json!({})));
     agent.kill();
     let [live, deleted] = [storage::folder("unseen", &unseen.uid), storage::folder("z-deleted", UNKNOWN_UID)];
-    for name in [&live, &deleted] {
+    let kept = storage::folder("kept-earlier", UNKNOWN_UID);
+    for name in [&live, &kept, &deleted] {
         let (namespace, files) = (team.namespace().into(), files_of(None));
-        let folder =
-            Folder { namespace, stored: Timestamp::now(), request: None, namespace_uid: None, files };
+        let folder = Folder {
+            namespace,
+            stored: Timestamp::now(),
+            request: None,
+            namespace_uid: None,
+            erase_with_request: *name != kept,
+            files,
+        };
         agent.node().disk.folders.insert(name.clone(), folder);
     }
     agent.start();
     agent.until("the erasure", |node| !node.disk.folders.contains_key(&deleted));
-    assert!(agent.node().disk.folders.contains_key(&live));
+    assert_eq!(agent.node().disk.folders.keys().collect::<Vec<_>>(), [&kept, &live]);
     assert!(
         api::get(&unseen.path).unwrap()["status"]["observedGeneration"].as_i64() < Some(1),
         "the cache was not stale"

@@ -73,6 +73,7 @@ impl Rig {
         Order {
             request: request(uid),
             namespace_uid: Some("n1".into()),
+            erase_with_request: true,
             kind: CaptureKind::Trace,
             attempt,
             purpose: Purpose::Trace,
@@ -128,6 +129,7 @@ fn a_waiter_that_panics_frees_its_process_for_the_next_request() {
     let info: TraceInfo =
         serde_json::from_value(read_json(format!("{}.info", stored.path).as_ref())).unwrap();
     assert_eq!((info.request.as_deref(), info.namespace_uid.as_deref()), (Some("slow"), Some("n1")));
+    assert!(info.erase_with_request && rig.node.store.catalog.folders()[0].erase_with_request);
 }
 
 #[test]

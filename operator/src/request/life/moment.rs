@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::effect::Effect;
 use super::stage::{Stage, State};
-use crate::policy::Policy;
+use crate::policy::{OnDelete, Policy};
 use crate::request::status::set_conditions;
 
 /// What stays the same during a step.
@@ -17,6 +17,7 @@ pub struct Facts<'a> {
     /// The request as the step read it.
     pub request: &'a GpuTraceRequest,
     pub policy: &'a Policy,
+    pub on_delete: OnDelete,
     pub namespace_uid: Option<&'a str>,
 }
 

@@ -11,6 +11,7 @@ use gputrace_protocol::{Candidate, CaptureKind, Failure, Order, Purpose, Reason,
 use super::effect::Effect;
 use super::moment::{Moment, Transition};
 use super::stage::Stage;
+use crate::policy::OnDelete;
 use crate::request::claims::Turn;
 use crate::request::plan::{self, Alignment, Findings, Pick};
 use crate::request::status::{count_processes, warn};
@@ -131,6 +132,7 @@ pub fn empty_order(moment: &Moment<'_>) -> Order {
     Order {
         request: moment.reference(),
         namespace_uid: moment.facts.namespace_uid.map(Into::into),
+        erase_with_request: moment.facts.on_delete == OnDelete::EraseTraces,
         kind: CaptureKind::Trace,
         attempt: moment.status.attempt,
         purpose: if moment.status.batched { Purpose::BatchedTrace } else { Purpose::Trace },

@@ -42,8 +42,6 @@ fn traces_reach_the_bucket_through_a_refusal_a_restart_and_a_stop_and_expire_the
     assert!(uploaded.trace_path.starts_with(&format!("s3://traces/team/{}/refused-", team.name)));
     assert_eq!((&traces(&uploaded)[0].path, on_disk(&team)), (&uploaded.trace_path, String::new()));
 
-    user.plugin("run b --name pruned --no-download").run();
-
     // The store hangs, and the agent is told to stop while its upload of several parts waits.
     let agent = Process::agent(&nodes()[1]);
     let frozen = s3.0.freeze();
@@ -59,8 +57,8 @@ fn traces_reach_the_bucket_through_a_refusal_a_restart_and_a_stop_and_expire_the
     user.plugin("get large").run();
     assert!(open_trace(&user.files("large")[0])["traceEvents"].is_array());
 
-    team.kubectl("delete gtr/pruned").run();
-    user.plugin("get pruned").run();
+    team.kubectl("delete gtr/large").run();
+    user.plugin("get large --output-dir kept").run();
 
     let ours = uploaded.trace_path.strip_prefix("s3://traces/").unwrap();
     let foreign = ours.replace("b_main", "mine");
@@ -70,7 +68,6 @@ fn traces_reach_the_bucket_through_a_refusal_a_restart_and_a_stop_and_expire_the
     until_storage(&team, "refused", Expired);
     user.plugin("get refused --output-dir late").fails_with("expired");
     let has = |name: &str| s3.keys().iter().any(|key| key.contains(name));
-    until("the pruned request's objects to go", || (!has("/pruned-")).then_some(()));
     assert!(!has(ours) && has(&foreign) && has("/large-"), "{:?}", s3.keys());
 
     user.plugin("run b --name erased").run();

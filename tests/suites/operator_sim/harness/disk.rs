@@ -29,6 +29,7 @@ pub struct Folder {
     /// The request's whole name. An agent of the first release notes none.
     pub request: Option<String>,
     pub namespace_uid: Option<String>,
+    pub erase_with_request: bool,
     pub files: BTreeMap<String, Vec<u8>>,
 }
 
@@ -40,6 +41,7 @@ impl Disk {
             stored: Timestamp::from_microsecond(Timestamp::now().as_microsecond()).unwrap(),
             request: None,
             namespace_uid: order.namespace_uid.clone(),
+            erase_with_request: order.erase_with_request,
             files: BTreeMap::new(),
         })
     }
@@ -52,9 +54,10 @@ impl Disk {
     /// The folders of the requests that had this name, as far as their notes tell.
     pub fn find(&self, wanted: &RequestName) -> Vec<StoredFolder> {
         let is_wanted = |(name, folder): &(&String, &Folder)| {
-            folder.namespace == wanted.namespace
-                && storage::split_folder(name).is_some_and(|(name, _)| name == storage::short(&wanted.name))
-                && folder.request.as_ref().is_none_or(|request| *request == wanted.name)
+            let is_of_request = storage::split_folder(name)
+                .is_some_and(|(name, _)| name == storage::short(&wanted.name))
+                && folder.request.as_ref().is_none_or(|request| *request == wanted.name);
+            folder.namespace == wanted.namespace && (is_of_request || **name == wanted.name)
         };
         let describe = |(name, folder): (&String, &Folder)| StoredFolder {
             folder: name.clone(),
@@ -72,6 +75,7 @@ impl Disk {
             namespace: folder.namespace.clone(),
             folder: name.clone(),
             stored: folder.stored,
+            erase_with_request: folder.erase_with_request,
         };
         self.folders.iter().map(summary).collect()
     }
@@ -98,6 +102,7 @@ impl Folder {
             trace: entry.clone(),
             request: self.request.clone(),
             namespace_uid: self.namespace_uid.clone(),
+            erase_with_request: self.erase_with_request,
             ..TraceInfo::default()
         };
         let name = entry.file_name();

@@ -170,7 +170,7 @@ impl Node {
             return known.entry.clone();
         }
         if self.release == Release::First {
-            order.namespace_uid = None;
+            (order.namespace_uid, order.erase_with_request) = (None, false);
         } else if self.tombstones.contains(&uid) {
             return entry;
         }

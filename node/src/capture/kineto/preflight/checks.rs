@@ -158,6 +158,7 @@ impl Preflight {
         let order = Order {
             request: request.clone(),
             namespace_uid: None,
+            erase_with_request: false,
             kind: CaptureKind::Trace,
             attempt: 0,
             purpose: Purpose::Trace,

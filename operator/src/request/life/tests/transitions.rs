@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::world::{START, request};
+use crate::policy::OnDelete;
 use crate::request::life::{Effect, Facts, Observation, Reports, State, next};
 use crate::settings::Settings;
 
@@ -12,7 +13,7 @@ use crate::settings::Settings;
 fn first_move(flags: &[&str], spec: &Value, status: &Value, seconds: u64) -> String {
     let (request, policy) = (request(spec, status), Settings::example(flags).policy);
     let (facts, now) = (
-        Facts { request: &request, policy: &policy, namespace_uid: None },
+        Facts { request: &request, policy: &policy, on_delete: OnDelete::KeepTraces, namespace_uid: None },
         START + Duration::from_secs(seconds),
     );
     let mut transition = next(facts, State::resume(&request, None), Observation::Woken, now);

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::agent::Agent;
 use crate::agents::{Outage, Replies, Reply};
-use crate::policy::Policy;
+use crate::policy::{OnDelete, Policy};
 use crate::request::claims::Turn;
 use crate::request::life::{Effect, Facts, Observation, Reports, Stage, State, Transition, next};
 use crate::request::queue::Place;
@@ -175,7 +175,12 @@ impl World {
         };
         match step.effects.pop_front() {
             None => {
-                let facts = Facts { request: &step.request, policy: &self.policy, namespace_uid: None };
+                let facts = Facts {
+                    request: &step.request,
+                    policy: &self.policy,
+                    on_delete: OnDelete::KeepTraces,
+                    namespace_uid: None,
+                };
                 let Transition { state, effects } = next(facts, step.state, step.observed, self.now);
                 step = Step { state, effects: effects.into(), observed: Observation::Done, ..step };
             }
