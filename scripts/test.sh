@@ -150,8 +150,8 @@ use_cluster() {
     "$LAB" is-up || trap '"$LAB" down' EXIT
     "$LAB" up 2
     local images=("$DEV"/images/{gputrace,pytorch}.tar ${GPUTRACE_TEST_PREVIOUS:+"$GPUTRACE_TEST_PREVIOUS/image.tar"})
-    # It is large, and these groups have no bucket.
-    [[ $1 =~ shared|faults ]] || images+=("$DEV/images/minio.tar")
+    # It is large, and this cluster's groups have no bucket.
+    [[ $1 == cluster-faults ]] || images+=("$DEV/images/minio.tar")
     "$LAB" load "${images[@]}" >/dev/null
     RUN=("$LAB" run)
 }
@@ -170,15 +170,13 @@ suite__groups() {
     return "$status"
 }
 
-# The group `shared` keeps the CPU busy. The others mostly wait, so they run beside it, on further clusters.
-start_waiting_groups() {
-    [[ -z ${GPUTRACE_TEST_KUBECONFIG-} ]] || return 0
-    lane step cluster-faults "$SELF" _groups faults alone
-    lane step cluster-settings "$SELF" _groups settings
+# Two built-in clusters share the groups. A third would starve the pods, which then miss their traces.
+run_first_cluster() {
+    step cluster-shared "$SELF" _groups shared ${GPUTRACE_TEST_KUBECONFIG:+alone faults} settings
 }
 
-run_shared_group() {
-    step cluster-shared "$SELF" _groups shared ${GPUTRACE_TEST_KUBECONFIG:+alone faults settings}
+run_second_cluster() {
+    [[ -n ${GPUTRACE_TEST_KUBECONFIG-} ]] || step cluster-faults "$SELF" _groups faults alone
 }
 
 suite_cluster() {
@@ -188,8 +186,8 @@ suite_cluster() {
         use_cluster cluster
         cluster_tests "$@"
     else
-        start_waiting_groups
-        lane run_shared_group
+        lane run_first_cluster
+        lane run_second_cluster
         wait_for_lanes
     fi
 }
@@ -207,10 +205,10 @@ suite_long() {
     return "$status"
 }
 
-# Each of these keeps the CPU busy, so together they would starve each other.
-run_busy_suites() {
+# The second cluster mostly waits while the first is busy, and these suites are busy while the first mostly waits.
+run_other_suites() {
     local suite status=0
-    [[ -z ${GPUTRACE_TEST_CLUSTER_PROGRAM-} ]] || run_shared_group || status=1
+    [[ -z ${GPUTRACE_TEST_CLUSTER_PROGRAM-} ]] || run_second_cluster || status=1
     for suite in operator-sim api-server standalone demo; do step "$suite" "$SELF" "$suite" || status=1; done
     return "$status"
 }
@@ -229,10 +227,10 @@ run_all() {
     export GPUTRACE_TEST_PROGRAMS GPUTRACE_BUILT=${GPUTRACE_PROFILE:-debug}
     if has_cluster; then
         prepare_cluster_tests
-        start_waiting_groups
+        lane run_first_cluster
     fi
     echo "== the suites were ready after $SECONDS s; each prints its output when it ends"
-    lane run_busy_suites
+    lane run_other_suites
     lane run_unit_tests
     wait_for_lanes
 }

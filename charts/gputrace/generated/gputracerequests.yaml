@@ -706,7 +706,9 @@ spec:
                 description: The target, in short.
                 type: string
               targetNodes:
-                description: "The nodes that the latest attempt was sent to. When `batched`, only those that have no entry in `nodes` yet."
+                description: >-
+                  The nodes that the latest attempt was sent to. When `batched`, only those that
+                  have no entry in `nodes` yet.
                 items:
                   type: string
                 type: array

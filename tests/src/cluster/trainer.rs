@@ -15,7 +15,9 @@ pub fn example_job() -> String {
         line.split_once("image: ")
             .map_or(line.to_owned(), |(start, _)| format!("{start}image: {}", pytorch_image()))
     };
-    kubectl("kustomize examples/job").run().lines().map(with_image).collect::<Vec<_>>().join("\n")
+    // Its ranks wait for each other, so one that starves beside other tests' pods stops them all.
+    let job = kubectl("kustomize examples/job").run().replace("cpu: 100m", "cpu: 400m");
+    job.lines().map(with_image).collect::<Vec<_>>().join("\n")
 }
 
 /// A pod that runs `tests/workloads/`, as uid 1000 with a 1 s poll.
