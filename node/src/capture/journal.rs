@@ -2,7 +2,6 @@
 //!
 //! A later release must read these files: a new field needs a default.
 
-use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -43,7 +42,9 @@ impl Journal {
             replaced => replaced?,
         }
         if progress.awaits_upload() {
-            self.0.replace_durably(&file.with_extension(COPY), &fs::read(&file)?)
+            self.0.replace_durably(&file.with_extension(COPY), &fs::read(&file)?)?;
+            // The copy counts only beside its file, so both names must be on the disk.
+            File::open(self.0.join(JOURNAL))?.sync_all()
         } else {
             remove_if_there(&file.with_extension(COPY))
         }
@@ -55,10 +56,18 @@ impl Journal {
     }
 
     /// Reads every order. For a damaged file, it reads the copy.
+    ///
+    /// A copy with no file is deleted. An agent of release 1 leaves one when it finishes the upload and forgets the order.
     pub fn read_all(&self) -> Vec<Progress> {
-        let is_ours = |file: &PathBuf| file.extension().is_some_and(|found| found == "json" || found == COPY);
-        let files: BTreeSet<_> =
-            list(&self.0.join(JOURNAL)).filter(is_ours).map(|file| file.with_extension("json")).collect();
+        let with_extension = |extension: &'static str| {
+            list(&self.0.join(JOURNAL))
+                .filter(move |file| file.extension().is_some_and(|found| found == extension))
+        };
+        for copy in with_extension(COPY).filter(|copy| !copy.with_extension("json").exists()) {
+            let _ = fs::remove_file(copy);
+        }
+        let mut files: Vec<_> = with_extension("json").collect();
+        files.sort();
         let read_either = |file: &PathBuf| {
             read(file).or_else(|error| {
                 tracing::warn!(%error, file = %file.display(), "a journal file is damaged; trying its copy");
@@ -149,5 +158,15 @@ mod tests {
         journal.save(&progress).unwrap();
         journal.remove(&progress);
         assert!(journal.read_all().is_empty());
+    }
+
+    #[test]
+    fn an_upload_that_the_first_release_finished_after_a_rollback_is_not_due_again() {
+        let (_root, journal) = journal();
+        let mut progress: Progress = serde_json::from_str(FIRST_RELEASE).unwrap();
+        progress.processes[0].entry.storage = StorageState::Uploading;
+        journal.save(&progress).unwrap();
+        fs::remove_file(journal.file(&progress)).unwrap();
+        assert!(journal.read_all().is_empty() && !journal.file(&progress).with_extension(COPY).exists());
     }
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use backon::BackoffBuilder;
 use futures::StreamExt;
+use gputrace_api::AgentInfo;
 use gputrace_protocol::Event;
 use gputrace_protocol::calls::{self, Call};
 use gputrace_protocol::storage::Fetch;
@@ -53,6 +54,23 @@ enum State {
     Connecting,
     Up(Connection),
     Down(Outage),
+    /// The node has no `GpuNode` with an agent in it.
+    Absent(Outage),
+}
+
+impl State {
+    /// The state after a connection has broken or could not be opened. The time in which a node had
+    /// no agent does not count against its first one.
+    fn after_failure(&self, agent: Option<&AgentInfo>, why: &str, now: Timestamp) -> Self {
+        match (self, agent) {
+            (Self::Down(outage) | Self::Absent(outage), None) => {
+                Self::Absent(Outage::unreachable(outage.since, why))
+            }
+            (_, None) => Self::Absent(Outage::unreachable(now, why)),
+            (Self::Down(outage), Some(_)) => Self::Down(Outage::unreachable(outage.since, why)),
+            (_, Some(_)) => Self::Down(Outage::unreachable(now, why)),
+        }
+    }
 }
 
 pub struct Link {
@@ -146,7 +164,7 @@ impl Link {
         match tried.as_deref() {
             Ok(State::Up(connection)) => Ok(connection.clone()),
             Ok(State::Down(outage)) => Err(outage.clone()),
-            Ok(State::Connecting) | Err(_) => {
+            Ok(State::Connecting | State::Absent(_)) | Err(_) => {
                 Err(Outage::unreachable(Timestamp::now(), "it is still connecting"))
             }
         }
@@ -155,7 +173,7 @@ impl Link {
     /// Why there is no connection, if a try to open one has failed.
     pub fn outage(&self) -> Option<Outage> {
         match &*self.state.borrow() {
-            State::Down(outage) => Some(outage.clone()),
+            State::Down(outage) | State::Absent(outage) => Some(outage.clone()),
             State::Connecting | State::Up(_) => None,
         }
     }
@@ -179,13 +197,12 @@ impl Link {
             let why = format!("{error:#}");
             tracing::debug!(node = self.node, error = why, "no connection to the agent");
             self.inbox.lock().disconnected();
-            let since = self.outage().map(|outage| outage.since);
-            if since.is_none() {
-                self.roster_changes.notify_one();
+            if self.outage().is_none() {
                 pauses = new_pauses();
             }
+            let agent = nodes.agent(&self.node);
             self.state
-                .send_replace(State::Down(Outage::unreachable(since.unwrap_or_else(Timestamp::now), why)));
+                .send_modify(|state| *state = state.after_failure(agent.as_ref(), &why, Timestamp::now()));
             tokio::select! {
                 () = sleep(pauses.next().unwrap_or(LONGEST_RECONNECT_PAUSE)) => {}
                 () = self.gpu_node_changed.notified() => {}
@@ -220,5 +237,22 @@ impl Link {
                 },
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outage_lasts_across_failed_tries_but_begins_anew_with_a_nodes_first_agent() {
+        let (mut state, agent) = (State::Connecting, AgentInfo::default());
+        let tries = [(0, None), (10, None), (30, Some(&agent)), (31, Some(&agent)), (40, None)];
+        let beginnings = tries.map(|(second, agent)| {
+            state = state.after_failure(agent, "refused", Timestamp::from_second(second).unwrap());
+            let (State::Down(outage) | State::Absent(outage)) = &state else { panic!("no outage") };
+            outage.since.as_second()
+        });
+        assert_eq!(beginnings, [0, 0, 30, 30, 30]);
     }
 }

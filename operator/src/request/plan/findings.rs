@@ -19,6 +19,8 @@ use crate::target::{Obstacle, Pod, Resolved, Wait};
 const WAIT_FOR_UNREACHABLE_AGENT: Duration = Duration::from_secs(20);
 /// How long it waits for a node's first agent, from a pod's start. On a new node, the pod can come first.
 const WAIT_FOR_FIRST_AGENT: Duration = Duration::from_mins(1);
+/// A waiting request surveys at least this often, or its claim would run out.
+const MAX_SURVEY_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, Default)]
 pub struct Findings {
@@ -73,9 +75,7 @@ impl Findings {
         let clocks = Clocks::measure(surveys.iter().map(|(node, reply)| (node.as_str(), exchange(reply))));
         let picks = surveys.iter().flat_map(|(node, reply)| picks(node, &reply.answer, &clocks)).collect();
         let Choice { picks, obstacles } = choose(target, picks, obstacles);
-        let slowest =
-            surveys.values().map(|reply| since(reply.sent, reply.received)).max().unwrap_or_default();
-        let waves = surveys.len().div_ceil(Agents::CALLED_AT_ONCE);
+        let calls = surveys.values().map(|reply| since(reply.sent, reply.received)).collect();
         let answers = || surveys.iter().map(|(node, reply)| (node, &reply.answer));
         Self {
             picks,
@@ -83,7 +83,7 @@ impl Findings {
             same_owner: !resolved.replicas
                 && matches!(target.subject(), Some(Subject::Pod(_) | Subject::Workload(_))),
             clocks,
-            round_trip: slowest.saturating_mul(waves.try_into().unwrap_or(u32::MAX)),
+            round_trip: round_trip(calls),
             default_duration: answers().filter_map(|(_, survey)| survey.duration).max(),
             default_warmup: answers().filter_map(|(_, survey)| survey.warmup).max(),
             measurements: answers()
@@ -94,7 +94,7 @@ impl Findings {
 
     /// The pause before the next survey. One of many nodes is not repeated every second.
     pub fn survey_interval(&self) -> Duration {
-        Duration::from_secs(1) + self.round_trip * 4
+        (Duration::from_secs(1) + self.round_trip * 4).min(MAX_SURVEY_INTERVAL)
     }
 
     pub fn processes_by_node(&self) -> BTreeMap<String, Vec<Candidate>> {
@@ -104,6 +104,17 @@ impl Findings {
         }
         by_node
     }
+}
+
+/// Estimates the time of one call to every node, from each one's. The nodes are called in waves, and a
+/// slow one holds up no other.
+fn round_trip(mut calls: Vec<Duration>) -> Duration {
+    calls.sort_unstable();
+    let (Some(slowest), Some(median)) = (calls.last(), calls.get(calls.len() / 2)) else {
+        return Duration::ZERO;
+    };
+    let earlier_waves = (calls.len() - 1) / Agents::CALLED_AT_ONCE;
+    *slowest + median.saturating_mul(earlier_waves.try_into().unwrap_or(u32::MAX))
 }
 
 fn exchange(reply: &Reply<Survey>) -> Exchange {
@@ -145,4 +156,20 @@ fn unsurveyed(
     let names =
         pods.map_or_else(|| vec![String::new()], |pods| pods.iter().map(|pod| pod.name_any()).collect());
     names.iter().map(|pod| Obstacle::new(pod, node, outage.failure.clone(), wait)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_slow_node_counts_once_however_many_waves_there_are() {
+        let millis = |nodes: usize| {
+            let mut calls = vec![Duration::from_millis(10); nodes - 1];
+            calls.push(Duration::from_secs(5));
+            round_trip(calls).as_millis()
+        };
+        assert_eq!([1, 256, 257, 1024].map(millis), [5000, 5000, 5010, 5030]);
+        assert_eq!(round_trip(Vec::new()), Duration::ZERO);
+    }
 }

@@ -15,7 +15,7 @@ use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 use crate::host::folder::open_in_root;
 use crate::host::process;
 use crate::host::space::MIB;
-use crate::host::watchdog::{Subject, Watchdog};
+use crate::host::watchdog::{NoAnswer, Subject, Watchdog};
 use crate::pods::{Owner, Pod, Pods};
 
 /// Past these, the use counts as unknown. Walking further would hold up the trace.
@@ -37,15 +37,15 @@ pub struct StorageBudget(BTreeMap<(String, Limit), Account>);
 struct Account {
     pod: Arc<Pod>,
     claimed: u64,
-    /// Absent when it could not be measured.
-    used: Option<u64>,
+    /// `None` when it cannot be measured, and an error when measuring took too long.
+    used: Result<Option<u64>, NoAnswer>,
 }
 
 impl StorageBudget {
     pub fn claim(&mut self, owner: &Owner, folder: &str, bytes: u64) {
         let Some(pod) = owner.pod() else { return };
         for (limit, _) in limits(owner, folder) {
-            let unclaimed = Account { pod: Arc::clone(pod), claimed: 0, used: None };
+            let unclaimed = Account { pod: Arc::clone(pod), claimed: 0, used: Ok(None) };
             self.0.entry((pod.uid.clone(), limit)).or_insert(unclaimed).claimed += bytes;
         }
     }
@@ -58,7 +58,7 @@ impl StorageBudget {
         };
         let walks: Vec<_> = self.0.iter().map(start).collect();
         for (account, walk) in self.0.values_mut().zip(walks) {
-            account.used = walk.wait().ok().flatten();
+            account.used = walk.wait();
         }
     }
 
@@ -68,6 +68,8 @@ impl StorageBudget {
         for (which, limit) in limits(owner, folder) {
             let account = owner.pod().and_then(|pod| self.0.get(&(pod.uid.clone(), which.clone())));
             let Some(&Account { claimed: need, used, .. }) = account else { continue };
+            // A pod whose files take that long to count may well be near its limit.
+            let used = used.map_err(|NoAnswer| too_slow())?;
             known &= used.is_some();
             if used.unwrap_or(0) + need > limit {
                 let of = match which {
@@ -84,6 +86,13 @@ impl StorageBudget {
         }
         Ok(known)
     }
+}
+
+fn too_slow() -> Failure {
+    Reason::LowEphemeralStorage.with_remedy(
+        "The agent could not count the pod's files in time, so it cannot tell how near the pod is to its storage limit",
+        "Apply a new request, since a second count is often quicker, or set ignoreHeadroom: true to risk an eviction.",
+    )
 }
 
 /// The limits that a file in this folder counts against, with their sizes.
@@ -193,6 +202,24 @@ mod tests {
         assert_eq!(of("/diskette"), [(Limit::Container("a".into()), 100), (Limit::Pod, 120)]);
         assert_eq!(of("/disk/traces"), [(Limit::EmptyDir("disk".into()), 7), (Limit::Pod, 120)]);
         assert_eq!((of("/memory"), of("/claim")), (vec![], vec![]));
+    }
+
+    #[test]
+    fn a_use_that_took_too_long_to_count_does_not_pass_for_none() {
+        let container = Container { name: "a".into(), storage_limit: Some(100), ..Container::default() };
+        let pod = Arc::new(Pod { containers: vec![container], ..Pod::default() });
+        let owner = Owner::Pod { pod, container: Some("a".into()) };
+        let check = |used| {
+            let mut budget = StorageBudget::default();
+            budget.claim(&owner, "/tmp", 10);
+            budget.0.values_mut().for_each(|account| account.used = used);
+            budget.check(&owner, "/tmp").map_err(|failure| failure.reason)
+        };
+        let refused = Err(Reason::LowEphemeralStorage);
+        assert_eq!(
+            [Ok(Some(90)), Ok(Some(91)), Ok(None), Err(NoAnswer)].map(check),
+            [Ok(true), refused, Ok(false), refused]
+        );
     }
 
     #[test]
