@@ -79,6 +79,9 @@ pub enum Window {
     /// No time at all, and no GPU activity. A process takes it only when it holds no other
     /// config, which nothing else reveals.
     Probe,
+    /// A probe at a wall-clock time. Left to itself, libkineto starts one two ticks after the poll.
+    /// Polls keep step with its ticks, so that is often just after a tick, where it drops a start.
+    ProbeAt { start: SystemTime },
 }
 
 /// What to record beside operators and kernels.
@@ -129,10 +132,7 @@ impl From<&ActivityConfig> for Config {
                 format!("ACTIVITIES_WARMUP_PERIOD_SECS={warmup_secs}"),
                 format!("ACTIVITIES_DURATION_MSECS={}", duration.as_millis()),
                 // After them: a stale time is a parse error, and only the lines before one apply.
-                format!(
-                    "PROFILE_START_TIME={}",
-                    start.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis()
-                ),
+                start_line(start),
             ]),
             Window::Steps { count, align } => lines.extend([
                 // With any other duration, a process that never stepped is traced by time instead.
@@ -144,13 +144,21 @@ impl From<&ActivityConfig> for Config {
                     "PROFILE_START_ITERATION=0".to_owned()
                 },
             ]),
-            Window::Probe => lines.extend(
-                ["ACTIVITY_TYPES=cpu_op", "ACTIVITIES_WARMUP_PERIOD_SECS=0", "ACTIVITIES_DURATION_MSECS=0"]
-                    .map(str::to_owned),
-            ),
+            Window::Probe => lines.extend(probe_lines()),
+            Window::ProbeAt { start } => lines.extend(probe_lines().chain([start_line(start)])),
         }
         // libkineto may not know one of their values, and would then ignore the window.
         lines.extend(other.lines());
         Self(lines.join("\n"))
     }
+}
+
+fn start_line(start: SystemTime) -> String {
+    format!("PROFILE_START_TIME={}", start.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis())
+}
+
+fn probe_lines() -> impl Iterator<Item = String> {
+    ["ACTIVITY_TYPES=cpu_op", "ACTIVITIES_WARMUP_PERIOD_SECS=0", "ACTIVITIES_DURATION_MSECS=0"]
+        .into_iter()
+        .map(str::to_owned)
 }

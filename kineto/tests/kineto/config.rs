@@ -36,6 +36,14 @@ fn a_trace_by_steps_cannot_turn_into_a_timed_one() {
 }
 
 #[test]
+fn a_probe_can_name_its_start() {
+    let start = UNIX_EPOCH + Duration::from_millis(1_798_178_640_298);
+    let [plain, timed] =
+        [Window::Probe, Window::ProbeAt { start }].map(|window| text(path(), window, Options::default()));
+    assert_eq!(timed, format!("{plain}\nPROFILE_START_TIME=1798178640298"));
+}
+
+#[test]
 fn recording_memory_never_asks_for_a_snapshot() {
     let text = text(path(), Window::Probe, ALL);
     assert!(text.contains("\nPROFILE_PROFILE_MEMORY=true"));

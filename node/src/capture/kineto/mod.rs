@@ -4,6 +4,7 @@ mod collection;
 pub mod delivery;
 mod digestion;
 mod eligibility;
+mod explanation;
 pub mod listing;
 mod output;
 pub mod preflight;

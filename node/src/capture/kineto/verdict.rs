@@ -16,6 +16,8 @@ use crate::daemon::registry::Polls;
 const CUPTI_SETUP_TIME: Duration = Duration::from_secs(3);
 /// How long a process may go without an optimizer step before we ask whether it has the config.
 const FIRST_PROBE_DELAY: Duration = Duration::from_secs(3);
+/// libkineto can drop a probe like any other start. Only this many without a file show that it holds our config.
+const PROBES_FOR_PROOF: u8 = 2;
 /// The script's own profiler can cancel a pending config unseen, so we ask again.
 const PROBE_INTERVAL: Duration = Duration::from_secs(30);
 /// How long a process that is ending may take after its last poll.
@@ -31,6 +33,14 @@ pub enum FileState {
     Complete,
 }
 
+/// An empty trace that was offered to learn whether the process still holds the config.
+#[derive(Clone, Copy, Debug)]
+pub struct Probe {
+    /// Counted from 1.
+    pub number: u8,
+    pub start: Timestamp,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Seen {
     pub window: Window,
@@ -39,7 +49,7 @@ pub struct Seen {
     pub polls: Polls,
     pub file: FileState,
     pub probe_file: FileState,
-    pub last_probe: Option<Timestamp>,
+    pub last_probe: Option<Probe>,
     pub exited: bool,
 }
 
@@ -64,6 +74,8 @@ pub enum Fault {
     Busy,
     Dropped,
     NeverStepped,
+    /// It held the config while it waited for a step, and then no longer did.
+    LostWhileWaiting,
 }
 
 /// Decides what to do, from what has been seen by now.
@@ -125,17 +137,29 @@ pub fn next(seen: &Seen, now: Timestamp) -> Next {
                 _ => Next::Wait(None),
             }
         }
-        (_, _, FileState::Complete) => Next::Fail(Fault::NeverStepped),
+        (_, _, FileState::Complete) => after_probe_ran(seen.last_probe),
         (_, _, FileState::Open { since, .. }) if has_stopped(last_idle, since, since) => {
-            Next::Fail(Fault::NeverStepped)
+            after_probe_ran(seen.last_probe)
         }
         (_, _, FileState::Open { .. }) => Next::Wait(None),
         _ if after(last_busy, handed) => Next::Fail(Fault::Busy),
         _ => {
-            let due = seen.last_probe.map_or(handed + FIRST_PROBE_DELAY, |last| last + PROBE_INTERVAL);
+            let due = match seen.last_probe {
+                None => handed + FIRST_PROBE_DELAY,
+                // A process that has not polled since has not had the chance to ignore it.
+                Some(probe) if !after(last_idle, probe.start) => return Next::Wait(None),
+                Some(probe) if probe.number < PROBES_FOR_PROOF => probe.start + TICK,
+                Some(probe) => probe.start + PROBE_INTERVAL,
+            };
             if now >= due { Next::Probe } else { Next::Wait(Some(due)) }
         }
     }
+}
+
+/// Tells why a process that ran a probe does not hold our config.
+fn after_probe_ran(probe: Option<Probe>) -> Next {
+    let held_it_before = probe.is_some_and(|probe| probe.number > PROBES_FOR_PROOF);
+    Next::Fail(if held_it_before { Fault::LostWhileWaiting } else { Fault::NeverStepped })
 }
 
 #[cfg(test)]
@@ -229,8 +253,25 @@ mod tests {
     fn a_probe_tells_a_process_that_never_stepped_from_one_with_slow_steps() {
         let waiting = polled(by_steps(), 8, None);
         assert_eq!((next(&waiting, at(9)), next(&waiting, at(10))), (Next::Wait(Some(at(10))), Next::Probe));
-        let probed = Seen { last_probe: Some(at(10)), ..polled(by_steps(), 19, None) };
-        assert_eq!(next(&probed, at(20)), Next::Wait(Some(at(40))));
-        assert_eq!(next(&Seen { probe_file: Complete, ..probed }, at(20)), Next::Fail(Fault::NeverStepped));
+        assert_eq!(next(&probed(2, 19), at(20)), Next::Wait(Some(at(42))));
+        assert_eq!(next(&probed(2, 41), at(42)), Next::Probe);
+        assert_eq!(next(&ran(1), at(20)), Next::Fail(Fault::NeverStepped));
+    }
+
+    /// The probe of this number was to start at second 12.
+    fn probed(number: u8, idle: i64) -> Seen {
+        Seen { last_probe: Some(Probe { number, start: at(12) }), ..polled(by_steps(), idle, None) }
+    }
+
+    fn ran(number: u8) -> Seen {
+        Seen { probe_file: Complete, ..probed(number, 13) }
+    }
+
+    #[test]
+    fn one_probe_without_a_file_proves_nothing_and_is_repeated_at_once() {
+        assert_eq!(next(&probed(1, 9), at(99)), Next::Wait(None), "it has not polled since");
+        assert_eq!(next(&probed(1, 13), at(13)), Next::Probe);
+        assert_eq!(next(&ran(2), at(20)), Next::Fail(Fault::NeverStepped));
+        assert_eq!(next(&ran(3), at(20)), Next::Fail(Fault::LostWhileWaiting));
     }
 }

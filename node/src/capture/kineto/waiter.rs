@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gputrace_kineto::{self as kineto, ActivityConfig, Config, Options, ProcessId, TraceId, TracePath};
+use gputrace_protocol::schedule::start_time;
 use gputrace_protocol::{Reason, TraceState, Window, WithdrawalCause, since};
 use jiff::Timestamp;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
@@ -20,13 +21,13 @@ use crate::capture::destination::Destination;
 use crate::capture::kineto::collection::{self, Collector, Outcome};
 use crate::capture::kineto::delivery::Delivery;
 use crate::capture::kineto::digestion::{self, Sampling};
+use crate::capture::kineto::explanation::{self, Handover};
 use crate::capture::kineto::output::{Output, TraceFiles};
 use crate::capture::kineto::preflight::cost::Cost;
-use crate::capture::kineto::preflight::folder::check_folder;
 use crate::capture::kineto::tools::Tools;
-use crate::capture::kineto::verdict::{self, Fault, FileState, Next, Seen};
+use crate::capture::kineto::verdict::{self, Fault, FileState, Next, Probe, Seen};
 use crate::capture::kineto::withdrawal::abandon;
-use crate::capture::progress::{ProcessProgress, Setback, exited, gone};
+use crate::capture::progress::{ProcessProgress, Setback};
 use crate::capture::state::Capture;
 use crate::change::Change;
 use crate::daemon::registry::{Follower, Following, Polls};
@@ -35,8 +36,6 @@ use crate::host::notifier::Wakeup;
 use crate::host::process;
 use crate::processes::holds::{Hold, HoldGuard};
 
-/// A process younger than this that has not stepped yet may be about to.
-const STARTUP_TIME: Duration = Duration::from_mins(1);
 /// A trace by steps waits for three polls, and this much longer.
 const POLL_MARGIN: Duration = Duration::from_secs(5);
 
@@ -211,7 +210,7 @@ impl Waiter {
             Some(Err(failure)) => return Some(failure.into()),
             opened => opened.and_then(Result::ok),
         };
-        let Some(pidfd) = self.pidfd() else { return Some(self.explain(Fault::Gone, folder, 0)) };
+        let Some(pidfd) = self.pidfd() else { return Some(self.explain(Fault::Gone, folder)) };
         let (mut output, mut probe) = (files.trace(), files.probe());
         // Without inotify, each poll still makes us look.
         let _subscription = tools.notifier.subscribe(&folder.handle(), &output.name, self.wakeup.clone());
@@ -221,19 +220,19 @@ impl Waiter {
             if capture
                 .read(|progress| progress.processes[*index].entry.is_open() && !self.offer(config, trace))
             {
-                return Some(self.explain(Fault::NoPollInTime, folder, 0));
+                return Some(self.explain(Fault::NoPollInTime, folder));
             }
             tracing::debug!(pid = %self.id.pid, "the config waits for a poll");
         }
 
         let poll_by = Timestamp::now() + self.process.candidate.poll_interval * 3 + POLL_MARGIN;
-        let (mut exited, mut last_probe, mut probes) = (false, None, 0);
+        let (mut exited, mut last_probe) = (false, None);
         loop {
             let polls = tools.registry.polls(self.id);
             let (file, probe_file) = match (output.look(folder), probe.look(folder)) {
                 (Ok(file), Ok(probe_file)) => (file, probe_file),
                 (Err(_), _) | (_, Err(_)) if exited => {
-                    return Some(self.explain(Fault::Exited, folder, probes));
+                    return Some(self.explain(Fault::Exited, folder));
                 }
                 (Err(error), _) | (_, Err(error)) => return Some(collection::unreadable(&error).into()),
             };
@@ -248,10 +247,7 @@ impl Waiter {
                     let wake = until.into_iter().chain(deadline).min();
                     exited = self.wakeup.wait(&pidfd, wake.map(|time| since(Timestamp::now(), time)));
                 }
-                Next::Probe => {
-                    self.offer(self.config(folder, &probe, kineto::Window::Probe), TraceId::unique());
-                    (last_probe, probes) = (Some(Timestamp::now()), probes + 1);
-                }
+                Next::Probe => last_probe = Some(self.offer_probe(folder, &probe, last_probe)),
                 Next::Collect => {
                     let collector = Collector {
                         tools,
@@ -266,15 +262,40 @@ impl Waiter {
                 }
                 // A poll may have taken the config just now.
                 Next::Fail(_) if polls.handed.is_none() && !tools.registry.take_back(self.id) => {}
-                Next::Fail(fault) => return Some(self.explain(fault, folder, probes)),
+                Next::Fail(fault) => {
+                    if let Some(probe) = last_probe.filter(|_| probe_file != FileState::Absent) {
+                        self.note_tick(probe.start);
+                    }
+                    return Some(self.explain(fault, folder));
+                }
             }
         }
     }
 
+    /// Offers the next probe, with a start that is planned like that of a trace by duration.
+    fn offer_probe(&self, folder: &Folder, output: &Output, last: Option<Probe>) -> Probe {
+        let registry = &self.part.tools.registry;
+        let number = last.map_or(1, |probe| probe.number.saturating_add(1));
+        let mut process = self.process.candidate.clone();
+        registry.update(self.id, |client| {
+            (process.next_poll, process.tick) = (client.cadence.next_poll(), client.tick);
+        });
+        let start = start_time(&[&process], Duration::ZERO, Timestamp::now(), Duration::ZERO, number.into());
+        self.offer(
+            self.config(folder, output, kineto::Window::ProbeAt { start: start.into() }),
+            TraceId::unique(),
+        );
+        Probe { number, start }
+    }
+
+    /// Notes the end of a timed trace, from which the profiler thread counts its ticks.
+    fn note_tick(&self, end: Timestamp) {
+        self.part.tools.registry.update(self.id, |client| client.tick = Some(end));
+    }
+
     fn collect(&self, collector: &Collector<'_>, file: &std::fs::File) -> Outcome {
         if let Window::Timed { start, duration, .. } = self.order.window {
-            // The profiler thread counts its ticks from the end of its last timed trace.
-            self.part.tools.registry.update(self.id, |client| client.tick = Some(start + duration));
+            self.note_tick(start + duration);
         }
         tracing::debug!(pid = %self.id.pid, "the file is complete");
         if self.part.capture.read(|progress| progress.abandoned == Some(WithdrawalCause::Erased)) {
@@ -313,8 +334,8 @@ impl Waiter {
             flops: asked.flops || base.flops,
             modules: asked.modules || base.modules,
         };
-        let is_plain =
-            window == kineto::Window::Probe || matches!(self.destination, Destination::Measurement);
+        let is_plain = matches!(window, kineto::Window::ProbeAt { .. })
+            || matches!(self.destination, Destination::Measurement);
         let (options, other) = if is_plain { Default::default() } else { (options, settings.other) };
         let separator = if folder.path.ends_with('/') { "" } else { "/" };
         let file = TracePath::new(&format!("{}{separator}{}", folder.path, output.name)).ok()?;
@@ -362,34 +383,12 @@ impl Waiter {
         ControlFlow::Continue(None)
     }
 
-    /// Says what a fault means to the user. `probes` is how many the process was offered.
-    fn explain(&self, fault: Fault, folder: &Folder, probes: u32) -> Outcome {
-        let dropped = |cause: &str| Outcome::Failed(Setback::passing(Reason::RequestDropped.because(cause)));
-        if matches!(fault, Fault::Busy | Fault::Dropped)
-            && let Err(failure) = check_folder(folder)
-        {
-            return failure.into();
-        }
-        match fault {
-            Fault::Gone if !self.is_resumed => gone().into(),
-            Fault::Gone | Fault::Exited => exited().into(),
-            Fault::ExitedWithProfilerOn => Reason::ProcessExited
-                .because(
-                    "The process ended before its trace was complete. If it crashed as it ended, the trace is the \
-                     likely cause",
-                )
-                .into(),
-            Fault::NoPollInTime => dropped("The process did not poll in time for the start"),
-            Fault::Busy => Reason::ProfilerBusy.because("The process's profiler is in use").into(),
-            Fault::Dropped => dropped("libkineto dropped the request, and wrote nothing"),
-            // It ignored an earlier probe, so it had the request then.
-            Fault::NeverStepped if probes > 1 || (self.is_resumed && self.process.handed.is_none()) => {
-                dropped("The process lost the request while it waited for an optimizer step")
-            }
-            Fault::NeverStepped => Outcome::Failed(Setback {
-                failure: Reason::NoOptimizerSteps.because("The process has taken no optimizer step since it started"),
-                is_retryable: process::age(self.id) < STARTUP_TIME,
-            }),
-        }
+    fn explain(&self, fault: Fault, folder: &Folder) -> Outcome {
+        let handover = match (self.is_resumed, self.process.handed) {
+            (false, _) => Handover::ByThisAgent,
+            (true, Some(_)) => Handover::ByEarlierAgent,
+            (true, None) => Handover::Unknown,
+        };
+        explanation::explain(fault, handover, self.id, folder)
     }
 }
