@@ -6,6 +6,7 @@ mod inbox;
 mod link;
 mod outage;
 mod pool;
+mod reviews;
 mod subscription;
 
 pub use self::gpu_nodes::GpuNodes;
@@ -13,4 +14,5 @@ pub use self::inbox::Interest;
 pub use self::link::{FileSize, Reply};
 pub use self::outage::Outage;
 pub use self::pool::{Agents, Replies};
+pub use self::reviews::{Review, Reviews};
 pub use self::subscription::Subscription;

@@ -1,5 +1,6 @@
 //! The links to all agents, and the bounded calls to one agent or to many.
 
+use std::borrow::Borrow;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -93,9 +94,29 @@ impl Agents {
         bodies: Vec<(String, C::Body)>,
         limit: Duration,
     ) -> Replies<C::Answer> {
+        self.fan_out::<C, _>(bodies, limit).await
+    }
+
+    /// Sends every node the same body. The limit works as for [`Self::call_each`].
+    pub async fn call_all<C: Call>(
+        &self,
+        nodes: impl IntoIterator<Item = String>,
+        body: C::Body,
+        limit: Duration,
+    ) -> Replies<C::Answer> {
+        let body = Arc::new(body);
+        let bodies = nodes.into_iter().map(|node| (node, Arc::clone(&body))).collect();
+        self.fan_out::<C, _>(bodies, limit).await
+    }
+
+    async fn fan_out<C: Call, B: Borrow<C::Body>>(
+        &self,
+        bodies: Vec<(String, B)>,
+        limit: Duration,
+    ) -> Replies<C::Answer> {
         let deadline = tokio::time::Instant::now() + limit;
-        let call = |(node, body): (String, C::Body)| async move {
-            let reply = timeout_at(deadline, self.call::<C>(&node, &body)).await;
+        let call = |(node, body): (String, B)| async move {
+            let reply = timeout_at(deadline, self.call::<C>(&node, body.borrow())).await;
             let reply = reply.unwrap_or_else(|_| Err(self.link(&node).note_failure(TOO_SLOW)));
             (node, reply)
         };

@@ -36,13 +36,14 @@ pub async fn read_live(
         GpuScope::Workers => resolved.nodes.keys().cloned().collect(),
         GpuScope::AllNodes => agents.nodes().names(),
     };
-    let bodies = nodes.into_iter().map(|node| (node, NamespaceName(namespace.into()))).collect();
 
     let mut all = Live::default();
     if target.subject().is_some() {
         all.gaps.extend(resolved.obstacles.into_iter().map(|obstacle| obstacle.missing));
     }
-    for (node, reply) in agents.call_each::<ReadLive>(bodies, LIVE_TIMEOUT).await {
+    for (node, reply) in
+        agents.call_all::<ReadLive>(nodes, NamespaceName(namespace.into()), LIVE_TIMEOUT).await
+    {
         let Live { workers, gpus, .. } = match reply {
             Ok(reply) => reply.answer,
             Err(outage) => {

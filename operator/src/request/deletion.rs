@@ -49,6 +49,5 @@ async fn withdraw(context: &Context, deleted: &CachedRequest, session: Option<&S
     let (mut nodes, cause) = life::withdrawal_of_deleted(&deleted.status, context.uses.on_delete);
     nodes.extend(session.into_iter().flat_map(|session| session.subscription.lock().nodes()));
     let withdrawal = Withdrawal { request: RequestRef::of(&deleted.metadata), cause };
-    let bodies = nodes.into_iter().map(|node| (node, withdrawal.clone())).collect();
-    context.uses.agents.call_each::<Withdraw>(bodies, Agents::FAN_OUT_TIMEOUT).await;
+    context.uses.agents.call_all::<Withdraw>(nodes, withdrawal, Agents::FAN_OUT_TIMEOUT).await;
 }

@@ -1,58 +1,44 @@
 //! Withdraws the orders whose requests ended while their agent could not be told: no operator ran,
 //! or the node was cut off.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use gputrace_protocol::calls::{ListOpenOrders, Withdraw};
-use gputrace_protocol::{Capability, RequestRef, Withdrawal};
+use gputrace_protocol::{RequestRef, Withdrawal};
 use kube::Api;
 use kube::runtime::reflector::ObjectRef;
+use tokio::time::{sleep, timeout};
 
 use super::context::Context;
 use super::life;
-use crate::agents::Agents;
+use crate::agents::{Agents, Reviews};
 use crate::cached_request::CachedRequest;
 
 /// How often to look for agents that may have missed a withdrawal. Only those are asked.
 const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub async fn withdraw_orphans(context: Arc<Context>) {
-    let agents = &context.uses.agents;
-    // Each node's count of disruptions when it was last found to have no orphan left.
-    let mut reviewed = HashMap::<String, u64>::new();
+    let mut reviews = Reviews::default();
     loop {
-        let can_list =
-            |node: &String| agents.nodes().agent(node).is_some_and(|agent| agent.can(Capability::Listing));
-        let nodes = agents.nodes().names().into_iter().filter(can_list);
-        let connected: HashMap<_, _> =
-            nodes.filter_map(|node| Some((node.clone(), agents.disruptions(&node)?))).collect();
-        reviewed.retain(|node, count| connected.get(node) == Some(count));
-        let due: Vec<_> = connected.into_iter().filter(|(node, _)| !reviewed.contains_key(node)).collect();
-
-        let reviews = stream::iter(due).map(|(node, count)| {
+        let attempts = stream::iter(reviews.due(&context.uses.agents)).map(|review| {
             let context = &context;
-            async move {
-                (tokio::time::timeout(Agents::FAN_OUT_TIMEOUT, review(context, &node)).await, node, count)
-            }
+            async move { (timeout(Agents::FAN_OUT_TIMEOUT, withdraw_on(context, &review.node)).await, review) }
         });
-        for (outcome, node, count) in
-            reviews.buffer_unordered(Agents::CALLED_AT_ONCE).collect::<Vec<_>>().await
-        {
+        for (outcome, review) in attempts.buffer_unordered(Agents::CALLED_AT_ONCE).collect::<Vec<_>>().await {
             match outcome.map_err(anyhow::Error::from).flatten() {
-                Ok(()) => _ = reviewed.insert(node, count),
+                Ok(()) => reviews.note_done(review),
                 Err(error) => {
-                    tracing::debug!(node, %error, "cannot review the node's open orders; trying again");
+                    tracing::debug!(node = review.node, %error, "cannot review the node's open orders; trying again");
                 }
             }
         }
-        tokio::time::sleep(SEARCH_INTERVAL).await;
+        sleep(SEARCH_INTERVAL).await;
     }
 }
 
-async fn review(context: &Context, node: &str) -> anyhow::Result<()> {
+async fn withdraw_on(context: &Context, node: &str) -> anyhow::Result<()> {
     let uses = &context.uses;
     for request in uses.agents.call::<ListOpenOrders>(node, &()).await?.answer {
         let current = find(context, &request).await?;

@@ -147,10 +147,9 @@ impl Shell<'_> {
         nodes.extend(self.session.subscription.lock().nodes());
         let outages = self.listen(&nodes, Interest::Entries).outages;
         let withdrawal = Withdrawal { request: self.request.clone(), cause };
-        let bodies = nodes.into_iter().map(|node| (node, withdrawal.clone())).collect();
         let mut reports = Reports { entries: Vec::new(), outages };
         for (node, reply) in
-            self.context.uses.agents.call_each::<Withdraw>(bodies, Agents::FAN_OUT_TIMEOUT).await
+            self.context.uses.agents.call_all::<Withdraw>(nodes, withdrawal, Agents::FAN_OUT_TIMEOUT).await
         {
             match reply {
                 Ok(reply) => {

@@ -7,13 +7,13 @@
 //! not show the request, the request is deleted. The cache only says which folders are worth that read.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use backon::Retryable;
 use futures::{StreamExt, stream};
 use gputrace_protocol::calls::{ListFolders, Withdraw};
 use gputrace_protocol::storage::{Place, is_name, split_folder};
-use gputrace_protocol::{Capability, RequestRef, Withdrawal, WithdrawalCause};
+use gputrace_protocol::{RequestRef, Withdrawal, WithdrawalCause};
 use gputrace_service::{Bucket, Tasks, backoff};
 use kube::runtime::reflector::Store;
 use kube::{Client, ResourceExt};
@@ -22,7 +22,7 @@ use tokio::time::sleep;
 use super::bucket_folders::{erase, list_folders};
 use super::files::Files;
 use super::live_requests::live_requests;
-use crate::agents::Agents;
+use crate::agents::{Agents, Review, Reviews};
 use crate::cached_request::CachedRequest;
 use crate::namespaces::Namespaces;
 
@@ -42,13 +42,6 @@ pub struct Erasure {
     pub requests: Store<CachedRequest>,
 }
 
-/// A node's last search that went through.
-struct Search {
-    time: Instant,
-    /// What [`Agents::disruptions`] gave before it.
-    disruptions: u64,
-}
-
 impl Erasure {
     /// Starts one task for the nodes, and one for the bucket if there is one.
     pub fn start(self, tasks: &mut Tasks) {
@@ -61,35 +54,18 @@ impl Erasure {
     /// Searches each node at the start, after each break in its connection, and now and then.
     /// An agent of release 1 cannot list its folders, so there they stay until they expire.
     async fn keep_nodes_clean(self) {
-        let (agents, mut searches) = (&self.files.agents, HashMap::<String, Search>::new());
+        let mut reviews = Reviews::repeated_every(SEARCH_INTERVAL);
         loop {
-            searches.retain(|node, search| {
-                search.time.elapsed() < SEARCH_INTERVAL
-                    && agents.nodes().agent(node).is_some()
-                    && agents.disruptions(node) == Some(search.disruptions)
-            });
-            let can_list = |node: &String| {
-                agents.nodes().agent(node).is_some_and(|agent| agent.can(Capability::Listing))
-            };
-            let due: Vec<_> = agents
-                .nodes()
-                .names()
-                .into_iter()
-                .filter(|node| !searches.contains_key(node))
-                .filter(can_list)
-                .collect();
-            let search = |node: String| async {
-                let search = Search { time: Instant::now(), disruptions: agents.disruptions(&node)? };
-                let cleaned = self.clean_node(&node).await;
-                cleaned
-                    .inspect_err(
-                        |error| tracing::warn!(node, %error, "cannot erase deleted requests' traces"),
-                    )
-                    .ok()?;
-                Some((node, search))
-            };
-            let done: Vec<_> = stream::iter(due).map(search).buffer_unordered(NODES_AT_ONCE).collect().await;
-            searches.extend(done.into_iter().flatten());
+            let clean = |review: Review| async { (self.clean_node(&review.node).await, review) };
+            let attempts = stream::iter(reviews.due(&self.files.agents)).map(clean);
+            for (outcome, review) in attempts.buffer_unordered(NODES_AT_ONCE).collect::<Vec<_>>().await {
+                match outcome {
+                    Ok(()) => reviews.note_done(review),
+                    Err(error) => {
+                        tracing::warn!(node = review.node, %error, "cannot erase deleted requests' traces")
+                    }
+                }
+            }
             sleep(NODE_CHECK_INTERVAL).await;
         }
     }

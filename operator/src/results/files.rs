@@ -68,9 +68,10 @@ impl Files {
     /// Finds the folders whose names fit a request's name. With no status to say where they are, it
     /// asks every agent and the bucket. An agent that does not answer gives an entry with an error.
     pub(super) async fn find_everywhere(&self, request: &RequestName) -> anyhow::Result<Vec<StoredFolder>> {
-        let bodies = self.agents.nodes().names().into_iter().map(|node| (node, request.clone())).collect();
-        let mut found = Vec::new();
-        for (node, reply) in self.agents.call_each::<FindFolders>(bodies, Agents::FAN_OUT_TIMEOUT).await {
+        let (nodes, mut found) = (self.agents.nodes().names(), Vec::new());
+        for (node, reply) in
+            self.agents.call_all::<FindFolders>(nodes, request.clone(), Agents::FAN_OUT_TIMEOUT).await
+        {
             match reply {
                 Ok(reply) => found
                     .extend(reply.answer.into_iter().map(|one| StoredFolder { node: node.clone(), ..one })),

@@ -79,7 +79,7 @@ fn commit(mut moment: Moment<'_>, findings: Findings, align: u32) -> Transition 
     let status = &mut moment.status;
     (status.phase, status.reason) = (Phase::Tracing, None);
     status.attempt += 1;
-    status.target_nodes = findings.processes_by_node().into_keys().collect();
+    status.target_nodes = findings.nodes();
     status.batched |= status.target_nodes.len() > MAX_DIRECT_NODES;
     status.missing = findings.obstacles.iter().map(|obstacle| obstacle.missing.clone()).collect();
 

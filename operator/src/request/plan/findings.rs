@@ -1,6 +1,6 @@
 //! Puts the agents' surveys together into what a request can trace now.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -95,6 +95,12 @@ impl Findings {
     /// The pause before the next survey. One of many nodes is not repeated every second.
     pub fn survey_interval(&self) -> Duration {
         (Duration::from_secs(1) + self.round_trip * 4).min(MAX_SURVEY_INTERVAL)
+    }
+
+    /// The nodes of the picked processes, in the order of their names.
+    pub fn nodes(&self) -> Vec<String> {
+        let nodes: BTreeSet<_> = self.picks.iter().map(|pick| &pick.node).collect();
+        nodes.into_iter().cloned().collect()
     }
 
     pub fn processes_by_node(&self) -> BTreeMap<String, Vec<Candidate>> {
