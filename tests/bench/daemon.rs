@@ -60,9 +60,15 @@ pub fn run() {
 
 fn compare_bursts(host: &Host, count: u32) {
     for _ in 0..count {
-        for (name, daemon) in
-            [("gputrace", host.command("dynolog")), ("the floor", program("gputrace-bench").args(["floor"]))]
-        {
+        let daemons = [
+            ("gputrace", host.command("dynolog")),
+            ("the floor", program("gputrace-bench").args(["floor"])),
+            (
+                "the floor, at the niceness of gputrace's reply thread",
+                program("nice").args(["-n-10", "gputrace-bench", "floor"]),
+            ),
+        ];
+        for (name, daemon) in daemons {
             let _daemon = host.spawn(daemon);
             println!("{name}");
             burst();

@@ -1,5 +1,6 @@
 //! What takes too long for `make test`. `make test-long` runs these.
 
+mod absence;
 mod growth;
 mod outage;
 mod queue;
