@@ -64,7 +64,7 @@ mod tests {
             let due = reviews.due_among(HashMap::from([("a".to_owned(), disruptions)]), now).pop();
             due.map(|review| {
                 if succeeds {
-                    reviews.note_done(review)
+                    reviews.note_done(review);
                 }
             })
             .is_some()

@@ -62,7 +62,7 @@ impl Erasure {
                 match outcome {
                     Ok(()) => reviews.note_done(review),
                     Err(error) => {
-                        tracing::warn!(node = review.node, %error, "cannot erase deleted requests' traces")
+                        tracing::warn!(node = review.node, %error, "cannot erase deleted requests' traces");
                     }
                 }
             }
