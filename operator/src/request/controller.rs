@@ -13,7 +13,7 @@ use kube::runtime::watcher;
 
 use super::context::{Context, Dependencies};
 use super::events::Events;
-use super::watch::{Change, RequestWatch, is_cached};
+use super::watch::{Change, RequestWatch, find_cached};
 use super::{deletion, orphans, queue, shell, status};
 use crate::cached_request::CachedRequest;
 
@@ -100,7 +100,7 @@ async fn reconcile(cached: Arc<CachedRequest>, context: Arc<Context>) -> kube::R
     }
     let session = context.sessions.open(&request);
     let step = tokio::time::timeout(RECONCILE_TIMEOUT, shell::step(&context, &session, &request)).await;
-    if !is_cached(&context.requests, &cached) {
+    if find_cached(&context.requests, &request).is_none() {
         // It was deleted during the step, which may have taken a place or a claim after the clean-up.
         deletion::forget(&context, &cached);
     } else if session.is_spent() {

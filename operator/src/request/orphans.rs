@@ -8,11 +8,11 @@ use futures::{StreamExt, stream};
 use gputrace_protocol::calls::{ListOpenOrders, Withdraw};
 use gputrace_protocol::{RequestRef, Withdrawal};
 use kube::Api;
-use kube::runtime::reflector::ObjectRef;
 use tokio::time::{sleep, timeout};
 
 use super::context::Context;
 use super::life;
+use super::watch::find_cached;
 use crate::agents::{Agents, Reviews};
 use crate::cached_request::CachedRequest;
 
@@ -59,12 +59,10 @@ async fn withdraw_on(context: &Context, node: &str) -> anyhow::Result<()> {
 /// Gives the request, or `None` if it is deleted. Only the API server can say that: the cache may
 /// not have a new request yet.
 async fn find(context: &Context, request: &RequestRef) -> kube::Result<Option<Arc<CachedRequest>>> {
-    let is_same = |found: &Arc<CachedRequest>| found.metadata.uid.as_ref() == Some(&request.uid);
-    let cached =
-        context.requests.get(&ObjectRef::new(&request.name).within(&request.namespace)).filter(is_same);
-    if cached.is_some() {
-        return Ok(cached);
+    if let Some(cached) = find_cached(&context.requests, request) {
+        return Ok(Some(cached));
     }
     let api = Api::<CachedRequest>::namespaced(context.uses.client.clone(), &request.namespace);
-    Ok(api.get_opt(&request.name).await?.map(Arc::new).filter(is_same))
+    let of_that_name = api.get_opt(&request.name).await?;
+    Ok(of_that_name.filter(|found| found.metadata.uid.as_ref() == Some(&request.uid)).map(Arc::new))
 }

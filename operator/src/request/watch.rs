@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures::channel::mpsc;
 use futures::{SinkExt, StreamExt};
+use gputrace_protocol::RequestRef;
 use gputrace_service::Tasks;
 use kube::runtime::reflector::store::Writer;
 use kube::runtime::reflector::{self, ObjectRef, Store};
@@ -57,11 +58,11 @@ impl RequestWatch {
     }
 }
 
-/// Whether the cache has this very request, and not only one of its name.
-pub fn is_cached(requests: &Store<CachedRequest>, request: &CachedRequest) -> bool {
+/// Gives this very request from the cache, and never another one of its name.
+pub fn find_cached(requests: &Store<CachedRequest>, request: &RequestRef) -> Option<Arc<CachedRequest>> {
     requests
-        .get(&ObjectRef::from_obj(request))
-        .is_some_and(|found| found.metadata.uid == request.metadata.uid)
+        .get(&ObjectRef::new(&request.name).within(&request.namespace))
+        .filter(|found| found.metadata.uid.as_ref() == Some(&request.uid))
 }
 
 /// Applies an event to the cache, and gives the changes that it stands for.
@@ -76,7 +77,10 @@ fn apply(writer: &mut Writer<CachedRequest>, event: Event<CachedRequest>) -> Vec
         Event::Delete(request) => vec![Change::Deleted(Arc::new(request))],
         Event::Init | Event::InitApply(_) => Vec::new(),
         Event::InitDone => {
-            let deleted = before.into_iter().filter(|old| !is_cached(&requests, old)).map(Change::Deleted);
+            let deleted = before
+                .into_iter()
+                .filter(|old| find_cached(&requests, &RequestRef::of(&old.metadata)).is_none())
+                .map(Change::Deleted);
             deleted.chain(requests.state().into_iter().map(Change::Listed)).collect()
         }
     }
