@@ -69,9 +69,12 @@ pub fn run() {
         .lines()
         .count()
     };
-    team.create_all(
-        (running()..PODS).map(|index| Trainer::running(&format!("idle-{index}"), &["sleep", "1000"]).0),
-    );
+    // With a test pod's usual request for CPU, they would not all fit on two cores.
+    let idle_pod = |index| {
+        let pod = Trainer::running(&format!("idle-{index}"), &["sleep", "1000"]);
+        pod.container(json!({"resources": {"requests": {"cpu": "1m"}}})).0
+    };
+    team.create_all((running()..PODS).map(idle_pod));
     until("a full node", || (running() >= PODS).then_some(()));
     sleep(Duration::from_secs(15));
     let memory = on_node(&agent.node, &format!("grep VmRSS /proc/{}/status", agent.pid)).run();
