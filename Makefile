@@ -1,4 +1,4 @@
-.PHONY: help demo test test-long lint bench soak fuzz compat gpu-check cluster-up cluster-down images crds dist
+.PHONY: help demo test test-long lint bench soak fuzz compat gpu-check gpu-bundle cluster-up cluster-down images crds dist
 
 help: ## List these
 	@grep -E '^[a-z-]+:.*##' Makefile | sed 's/:.*## /\t/' | expand -t 15
@@ -24,11 +24,14 @@ soak: ## Make 1,000 requests while pods, agents and the operator are killed (nee
 fuzz: ## Fuzz each parser for SECONDS, by default 60 (needs cargo-fuzz)
 	@scripts/fuzz.sh $(SECONDS)
 
-compat: ## Trace three releases of PyTorch, and a Ray Train job (needs root)
+compat: ## Trace four releases of PyTorch, and jobs of four frameworks (needs root)
 	@scripts/compat.sh
 
-gpu-check: ## Trace real CUDA work, and compare with nvidia-smi (needs a GPU, and PyTorch in PYTHON)
+gpu-check: ## Trace real CUDA work, and leave the results in OUT (needs a GPU, and PyTorch in PYTHON)
 	@scripts/gpu-check.sh
+
+gpu-bundle: ## Pack that check into dist/, for a machine with only Python, PyTorch and a driver
+	@scripts/gpu-bundle.sh
 
 cluster-up: ## Start two real nodes with the chart and an example job (needs root; STORAGE=s3 adds a bucket)
 	@scripts/cluster-up.sh

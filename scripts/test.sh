@@ -1,7 +1,7 @@
 #!/bin/bash
 # Runs every test that this machine can, and names what it skips. With CI set, a skip fails.
 #
-#   test.sh [SUITE [FILTER...]]    SUITE is unit, standalone, api-server, operator-sim, demo, cluster or long
+#   test.sh [SUITE [FILTER...]]    SUITE is unit, standalone, api-server, operator-sim, gpu-check, demo, cluster or long
 #
 # With no SUITE, it runs all but `long`, side by side.
 # GPUTRACE_TEST_KUBECONFIG runs the cluster tests on that cluster; see docs/development.md.
@@ -112,6 +112,15 @@ suite__with-chart() {
         "$@" --test-threads 100
 }
 
+# Its agents serve only a socket folder of their own, so it needs no root.
+suite_gpu-check() {
+    [[ -n ${GPUTRACE_TEST_TRACES-} ]] || skip "the GPU check's test on real GPU traces" "GPUTRACE_TEST_TRACES names no folder of them"
+    scripts/install.sh pytorch
+    build
+    GPUTRACE_TEST_AGENT=$BUILD/gputrace-standalone GPUTRACE_TEST_NVML=$BUILD/libnvml_stand_in.so GPUTRACE_TEST_PYTHON=$DEV/pytorch/bin/python \
+        python3 -B -m unittest discover --start-directory scripts/gpu_check --pattern '*_test.py' "${@/#/-k}"
+}
+
 suite_demo() {
     if ((EUID != 0)); then
         skip "the demo's test" "only root can keep its agent from your other processes"
@@ -209,7 +218,7 @@ suite_long() {
 run_other_suites() {
     local suite status=0
     [[ -z ${GPUTRACE_TEST_CLUSTER_PROGRAM-} ]] || run_second_cluster || status=1
-    for suite in operator-sim api-server standalone demo; do step "$suite" "$SELF" "$suite" || status=1; done
+    for suite in operator-sim api-server standalone gpu-check demo; do step "$suite" "$SELF" "$suite" || status=1; done
     return "$status"
 }
 
