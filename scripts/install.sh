@@ -11,7 +11,8 @@
 #   s3             MinIO
 #   lint           shellcheck, actionlint, ruff and mypy
 #   prometheus     promtool, for the tests of the GPU metrics; needs apt
-#   torch-VERSION  PyTorch from PyPI, about 5 GB; torch-newest takes the latest release, with Ray Train
+#   torch-VERSION  PyTorch from PyPI, about 5 GB; torch-newest takes the latest release, with Ray Train,
+#                  Transformers and Lightning
 #   viewers        HTA, Perfetto's engine with Node to run it, and GNU time
 set -euo pipefail
 
@@ -126,7 +127,10 @@ for group; do
             pins=(HolisticTraceAnalysis==0.5.0 pandas==3.1.2 viztracer==1.1.1)
             once viewers-pip "${pins[*]} on ${base[*]}" install_viewers "${pins[@]}"
             ;;
-        torch-newest) once "$group" "the newest in $(date +%Y-%m)" own_venv "$group" torch numpy "ray[train]" ;;
+        torch-newest)
+            packages=(torch numpy "ray[train]" transformers accelerate lightning)
+            once "$group" "the newest ${packages[*]} in $(date +%Y-%m)" own_venv "$group" "${packages[@]}"
+            ;;
         torch-*) once "$group" "$group" own_venv "$group" "torch==${group#torch-}" numpy ;;
         *) die "no group named '$group'" ;;
     esac

@@ -10,7 +10,7 @@ SECONDS = 10
 
 with tempfile.TemporaryDirectory() as folder:
     rig = Rig(sys.argv[1], folder, abstract_socket=True)
-    with rig.job(sys.argv[2], "cpu") as pid:
+    with rig.job(sys.argv[2]) as pid:
         print("no agent:", rig.observe(SECONDS))
         with rig.daemon():
             rig.until_polling(pid)

@@ -8,7 +8,6 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 # Ray's.
@@ -58,9 +57,9 @@ class Rig:
             yield
 
     @contextlib.contextmanager
-    def job(self, python: str, device: str, **env: str) -> Iterator[int]:
+    def job(self, python: str) -> Iterator[int]:
         script = ROOT / "tests/workloads/timed.py"
-        with self.run("job", python, script, device, KINETO_USE_DAEMON="1", **env) as job:
+        with self.run("job", python, script, KINETO_USE_DAEMON="1") as job:
             until("the first steps", lambda: len(self.steps(0, time.time())) > 20 or job.poll() is not None)
             if job.poll() is None:
                 yield job.pid
@@ -70,19 +69,24 @@ class Rig:
     def dyno(self, *words: str) -> "subprocess.CompletedProcess[str]":
         return subprocess.run([self.agent, "dyno", "--port", PORT, *words], capture_output=True, text=True)
 
-    def ask(self, command: str) -> Any:
-        return json.loads(self.dyno(command).stdout.removeprefix("response = "))
-
     def until_polling(self, pid: int) -> None:
         until(f"process {pid} to poll", lambda: f"\n{pid} " in self.dyno("ps").stdout)
 
     def trace(self, pid: int, *flags: str) -> Path:
-        self.until_polling(pid)
-        file = f"--log-file={self.folder}/trace.json"
-        done = self.dyno("gputrace", "--wait", f"--pids={pid}", "--process-limit=1", file, *flags)
-        if done.returncode:
-            raise RuntimeError(done.stderr.strip())
-        return self.folder / f"trace_{pid}.json"
+        return self.trace_all([pid], *flags)[0]
+
+    def trace_all(self, pids: list[int], *flags: str) -> list[Path]:
+        """Traces these processes with one request."""
+        for pid in pids:
+            self.until_polling(pid)
+        files = [self.folder / f"trace_{pid}.json" for pid in pids]
+        for file in files:
+            file.unlink(missing_ok=True)
+        chosen = f"--pids={','.join(map(str, pids))}", f"--process-limit={len(pids)}"
+        done = self.dyno("gputrace", "--wait", *chosen, f"--log-file={self.folder}/trace.json", *flags)
+        if done.returncode or not all(file.exists() for file in files):
+            raise RuntimeError(done.stderr.strip() or done.stdout.strip())
+        return files
 
     def steps(self, start: float, end: float) -> list[list[float]]:
         lines = (self.folder / "job.out").read_text().split("\n")[:-1]

@@ -1,17 +1,14 @@
-"""Trains a small model, and prints each step's start, length and resident memory. timed.py DEVICE"""
+"""Trains a small model, and prints each step's start, length and resident memory."""
 
 import os
-import sys
 import time
 
 import torch
 
-device = sys.argv[1]
-width = 256 if device == "cpu" else 1024
 torch.set_num_threads(1)
-model = torch.nn.Sequential(*(torch.nn.Linear(width, width) for _ in range(12))).to(device)
+model = torch.nn.Sequential(*(torch.nn.Linear(256, 256) for _ in range(12)))
 optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
-batch = torch.ones(128, width, device=device)
+batch = torch.ones(128, 256)
 while True:
     started, clock = time.time(), time.perf_counter()
     loss = model(batch).sum()
