@@ -86,6 +86,8 @@ class Agent:
         if not is_verified:
             with contextlib.suppress(TimeoutError):
                 until("a trace that the agent does not watch", file.exists, LATER_REQUEST_SECONDS)
+            # The agent takes the job for busy until its next poll.
+            time.sleep(2)
         attempts, samples = count_orders(whole_lines(self.log)[earlier_lines:])
         stored = file if file.exists() else None
         return Request(began, time.time(), stored, error, warnings, attempts, samples, is_verified)

@@ -26,16 +26,20 @@ class Session:
 def sessions(lines: Iterable[Line]) -> list[Session]:
     found: list[Session] = []
     config: dict[str, float] = {}
+    activated: float | None = None
     for time, text in lines:
         key, _, value = text.strip().partition("=")
         if "Received config from dyno" in text:
             config = {}
         elif key in ("PROFILE_START_TIME", "ACTIVITIES_DURATION_MSECS") and value.isdigit():
             config[key] = int(value) / 1000
-        # libkineto makes its file, then attaches CUPTI, and then says when it will start.
+        # libkineto takes up the config, makes its file, attaches CUPTI, and then says when it will start.
+        elif "] Received on-demand activity trace request" in text:
+            activated = time
         elif "] Tracing to " in text:
             start, seconds = config.get("PROFILE_START_TIME"), config.get("ACTIVITIES_DURATION_MSECS")
-            found.append(Session(time, start or None, seconds or None))
+            found.append(Session(activated or time, start or None, seconds or None))
+            activated = None
         elif found and "] Tracing starting " in text:
             found[-1].attached = time
         elif found and "] Tracing started" in text:

@@ -21,6 +21,10 @@ class Machine(NamedTuple):
     def device(self) -> str:
         return "cuda" if self.has_gpu else "cpu"
 
+    def limit(self, seconds: float) -> float:
+        """A time limit. On the CPU, every job starts at once, and often beside other tests."""
+        return seconds if self.has_gpu else 3 * seconds
+
 
 def private_environment(folder: Path) -> dict[str, str]:
     """Only an agent and a job with the same folder find each other."""
@@ -30,7 +34,8 @@ def private_environment(folder: Path) -> dict[str, str]:
         (private / "libkineto.conf").write_text("ON_DEMAND_CONFIG_UPDATE_INTERVAL_SECS=1\n")
     return {name: value for name, value in os.environ.items() if not name.startswith(HIDDEN_VARIABLES)} | {
         "KINETO_IPC_SOCKET_DIR": str(private),
-        "KINETO_ONDEMAND_TRACE_DIR": str(private),
+        # Newer releases write nowhere else, and a trace that the agent cannot watch goes straight here.
+        "KINETO_ONDEMAND_TRACE_DIR": str(folder),
         "KINETO_CONFIG": str(private / "libkineto.conf"),
         "KINETO_LOG_LEVEL": "0",
         "GLOO_SOCKET_IFNAME": "lo",

@@ -10,8 +10,8 @@ from tracing import Scenario, Way
 
 DEFAULT = Way("default")
 BY_STEPS = Way("iterations", iterations=3)
-# Short steps write some 100 MiB a second, and every trace should fit into the archive.
-FIRST, SECOND = Way("first", milliseconds=250), Way("second", milliseconds=250)
+# Short steps may write some 100 MiB a second, and every trace should fit into the archive.
+FIRST, SECOND = Way("first", milliseconds=150), Way("second", milliseconds=150)
 
 # Each name is also a folder in a socket's path, which leaves room for 20 characters. Every kind of
 # check comes once before any variant, in case the time runs out. The numbers are limits in seconds.
@@ -38,7 +38,12 @@ SIDE_BY_SIDE = ("variable", "probe", "probe-teardown")
 def checks(machine: Machine, names: list[str]) -> list[Check]:
     """On the CPU no figure matters, so there every check runs at once."""
     return [
-        Check(name, limit, partial(run, machine), needs_quiet=machine.has_gpu and name not in SIDE_BY_SIDE)
+        Check(
+            name,
+            machine.limit(limit),
+            partial(run, machine),
+            needs_quiet=machine.has_gpu and name not in SIDE_BY_SIDE,
+        )
         for name, limit, run in CHECKS
         if name in names
     ]

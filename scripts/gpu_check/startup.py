@@ -78,7 +78,7 @@ def check_variable(machine: Machine, report: Report, folder: Path) -> None:
         report.hazard = ""
 
     for case in forks:
-        found = case.findings(report, CASE_SECONDS)
+        found = case.findings(report, machine.limit(CASE_SECONDS))
         if "child" in found:
             judge(case, f"a forked child can use {machine.device}", not found["child"], found["child"])
         if "parent" in found:
@@ -89,7 +89,7 @@ def check_variable(machine: Machine, report: Report, folder: Path) -> None:
             if moment in found:
                 report.observe(f"{case.label}: {moment}", found[moment])
     for case in hiding:
-        found = case.findings(report, CASE_SECONDS)
+        found = case.findings(report, machine.limit(CASE_SECONDS))
         if "devices" in found:
             detail = f"CUDA counts {found['devices']} GPUs; the first call: {found['call'] or 'works'}"
             judge(case, "a late CUDA_VISIBLE_DEVICES holds", found["devices"] == 0, detail)

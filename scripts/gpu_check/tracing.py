@@ -16,6 +16,8 @@ from trace_file import Contents
 
 # A trace by duration is whole if it recorded this share of what was ordered.
 WHOLE_SHARE = 0.9
+# A job on a busy CPU may run no operator in less.
+MIN_CPU_MILLISECONDS = 500
 
 
 class Way(NamedTuple):
@@ -25,8 +27,11 @@ class Way(NamedTuple):
     milliseconds: int | None = None
     iterations: int | None = None
 
-    def flags(self) -> list[str]:
-        lengths = {"--duration-ms": self.milliseconds, "--iterations": self.iterations}
+    def flags(self, machine: Machine) -> list[str]:
+        duration = self.milliseconds
+        if duration and not machine.has_gpu:
+            duration = max(duration, MIN_CPU_MILLISECONDS)
+        lengths = {"--duration-ms": duration, "--iterations": self.iterations}
         return [f"{flag}={length}" for flag, length in lengths.items() if length]
 
 
@@ -93,7 +98,7 @@ class TracedJob:
 
     def request(self, way: Way) -> Request:
         """Asks for a trace, and reports all that is known without reading it."""
-        report, request = self.report, self.agent.trace(self.job.pid, way.name, *way.flags())
+        report, request = self.report, self.agent.trace(self.job.pid, way.name, *way.flags(self.machine))
         took = f"after {request.ended - request.began:.1f} s"
         report.expect(f"{way.name}: is stored", request.file is not None, f"{took} {request.error}")
         if request.is_verified:
