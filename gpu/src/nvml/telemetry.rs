@@ -66,15 +66,19 @@ impl<'nvml> Tracker<'nvml> {
     fn read(&mut self, device: &Device, reader: &mut Reader) -> GpuSample {
         let rates = reader.take(device.utilization_rates());
         let ecc = |kind| device.total_ecc_errors(kind, EccCounter::Volatile);
-        let [memory_temperature, rows_corrected, rows_uncorrected, remap_failed] = fields(
-            device,
-            [
-                field_id::NVML_FI_DEV_MEMORY_TEMP,
-                field_id::NVML_FI_DEV_REMAPPED_COR,
-                field_id::NVML_FI_DEV_REMAPPED_UNC,
-                field_id::NVML_FI_DEV_REMAPPED_FAILURE,
-            ],
-        );
+        let [memory_temperature, rows_corrected, rows_uncorrected, remap_failed, remap_pending, recovery] =
+            fields(
+                device,
+                [
+                    field_id::NVML_FI_DEV_MEMORY_TEMP,
+                    field_id::NVML_FI_DEV_REMAPPED_COR,
+                    field_id::NVML_FI_DEV_REMAPPED_UNC,
+                    field_id::NVML_FI_DEV_REMAPPED_FAILURE,
+                    field_id::NVML_FI_DEV_REMAPPED_PENDING,
+                    field_id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION,
+                ],
+            );
+        reader.repair = needed_repair(recovery, remap_pending);
         let instances = mig_instances(device);
         let mig = instances.iter().map(|(handle, mig)| MigSample {
             uuid: mig.uuid.clone(),
@@ -144,6 +148,7 @@ impl<'nvml> Tracker<'nvml> {
             _ if sample.ecc_uncorrected.is_some_and(|errors| errors > 0) => {
                 faulty("The GPU's memory had an uncorrectable ECC error; drain the node and reset the GPU")
             }
+            _ if let Some(repair) = reader.repair => faulty(repair),
             (_, Some((xid, when))) if when.elapsed() < XID_FAULT => {
                 faulty(&format!("The driver reported XID {xid}; look it up in NVIDIA's XID catalog"))
             }
@@ -153,11 +158,28 @@ impl<'nvml> Tracker<'nvml> {
     }
 }
 
+/// `recovery` is an `nvmlDeviceGpuRecoveryAction_t`.
+fn needed_repair(recovery: Option<u32>, remap_pending: Option<u32>) -> Option<&'static str> {
+    match (recovery.unwrap_or(0), remap_pending.unwrap_or(0)) {
+        (1 | 4, _) => Some("The driver asks for a reset of the GPU; drain the node and reset it"),
+        (2, _) => Some("The driver asks for a reboot; drain the node and reboot it"),
+        (3.., _) => {
+            Some("The driver asks for a recovery; drain the node, and see `nvidia-smi -q` for the action")
+        }
+        (0, 1..) => {
+            Some("A bad row of the GPU's memory waits to be remapped; drain the node and reset the GPU")
+        }
+        (0, 0) => None,
+    }
+}
+
 /// Turns failed calls into missing figures, and keeps the gravest error.
 #[derive(Default)]
 struct Reader {
     answered: bool,
     trouble: Option<NvmlError>,
+    /// What the driver says must be done to the GPU.
+    repair: Option<&'static str>,
 }
 
 impl Reader {
@@ -170,12 +192,14 @@ impl Reader {
 
 /// The few figures that are worth reading ten times a second.
 pub fn point(device: &Device) -> Point {
+    let [instant_power] = fields(device, [field_id::NVML_FI_DEV_POWER_INSTANT]);
     Point {
         time: Timestamp::now(),
         utilization_percent: device.utilization_rates().ok().map(|rates| rates.gpu),
         memory_used_mib: memory(device).ok().and_then(|memory| (memory.used_bytes >> 20).try_into().ok()),
         temperature_celsius: device.temperature(TemperatureSensor::Gpu).ok(),
-        power_milliwatts: device.power_usage().ok(),
+        // The usual figure is a mean over a second, which says little of a short trace.
+        power_milliwatts: instant_power.or_else(|| device.power_usage().ok()),
         sm_clock_mhz: device.clock_info(Clock::SM).ok(),
         throttle: throttle(device).ok(),
     }

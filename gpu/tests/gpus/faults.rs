@@ -115,6 +115,9 @@ fn faults_of_the_hardware_count_and_those_of_a_program_do_not() {
     let node = Node::new(json!({"gpus": [
         {"xids": [13, 31], "eccCorrected": 9},
         {"xids": [48, 45]},
+        {"remapPending": true},
+        {"recoveryAction": 1},
+        {"recoveryAction": 2},
         {"eccUncorrected": 1},
         {"remapFailed": true},
         {"fail": {"clock": "ResetRequired", "replays": "NotSupported"}},
@@ -124,6 +127,9 @@ fn faults_of_the_hardware_count_and_those_of_a_program_do_not() {
     let expected = [
         (Health::Healthy, ""),
         (Health::Faulty, "XID 48"),
+        (Health::Faulty, "waits to be remapped"),
+        (Health::Faulty, "asks for a reset"),
+        (Health::Faulty, "reboot"),
         (Health::Faulty, "ECC"),
         (Health::Faulty, "remap"),
         (Health::Faulty, "reset"),

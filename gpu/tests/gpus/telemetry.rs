@@ -180,3 +180,18 @@ fn a_guard_records_its_window_for_its_gpus() {
     let again = watcher.dense().record(Timestamp::MIN, Timestamp::MAX, &wanted);
     assert!(!again.gpus[1].points.contains(&worst.points[0]));
 }
+
+#[test]
+fn a_traces_samples_have_the_instant_power_where_the_gpu_gives_it() {
+    let node =
+        Node::new(json!({"gpus": [{"powerWatts": 300, "instantPowerWatts": 650}, {"powerWatts": 300}]}));
+    let watcher = gputrace_gpu::Watcher::start(node.settings(), drop).unwrap();
+    let (dense, uuids) = (watcher.dense(), [0, 1].map(crate::node::uuid));
+    let power = crate::node::eventually("a point of each GPU", || {
+        let recording = dense.record(jiff::Timestamp::MIN, jiff::Timestamp::MAX, &uuids);
+        let power: Vec<_> =
+            recording.gpus.iter().filter_map(|gpu| gpu.points.first()?.power_milliwatts).collect();
+        (power.len() == 2).then_some(power)
+    });
+    assert_eq!(power, [650_000, 300_000]);
+}

@@ -222,6 +222,9 @@ export! {
                     field_id::NVML_FI_DEV_MEMORY_TEMP => Some(device.gpu.temperature + 5),
                     field_id::NVML_FI_DEV_REMAPPED_COR | field_id::NVML_FI_DEV_REMAPPED_UNC => Some(0),
                     field_id::NVML_FI_DEV_REMAPPED_FAILURE => Some(device.gpu.remap_failed.into()),
+                    field_id::NVML_FI_DEV_REMAPPED_PENDING => Some(device.gpu.remap_pending.into()),
+                    field_id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION => Some(device.gpu.recovery_action),
+                    field_id::NVML_FI_DEV_POWER_INSTANT => device.gpu.instant_power_watts.map(|watts| watts * 1000),
                     _ => None,
                 };
                 field.nvmlReturn = value.map_or(Failure::NotSupported as u32, |_| nvml::nvmlReturn_enum_NVML_SUCCESS);

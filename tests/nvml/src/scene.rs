@@ -60,6 +60,10 @@ pub struct Gpu {
     pub ecc_corrected: u64,
     pub ecc_uncorrected: u64,
     pub remap_failed: bool,
+    pub remap_pending: bool,
+    pub recovery_action: u32,
+    /// Absent on a GPU that gives only the mean.
+    pub instant_power_watts: Option<u32>,
     /// Add to this list to raise an XID. Each entry is delivered once.
     pub xids: Vec<u64>,
     /// It fell off the bus.
@@ -89,6 +93,9 @@ impl Default for Gpu {
             ecc_corrected: 0,
             ecc_uncorrected: 0,
             remap_failed: false,
+            remap_pending: false,
+            recovery_action: 0,
+            instant_power_watts: None,
             xids: Vec::new(),
             lost: false,
             processes: Vec::new(),
