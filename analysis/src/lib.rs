@@ -17,6 +17,7 @@ mod merge;
 mod read;
 pub mod render;
 mod report;
+mod stepping;
 mod trace;
 mod verify;
 
@@ -32,5 +33,6 @@ pub use merge::{MergeError, MergeFilter, Merged, merge};
 pub use read::file::{Cause, FileError};
 pub use read::{MAX_DEPTH, MAX_EVENT, VerifyError};
 pub use report::{Finding, FindingKind, Job, Report, Straggler, TraceReport};
+pub use stepping::{StepPattern, Stepping, read_stepping};
 pub use trace::{Limits, digest, digest_within};
 pub use verify::{Contents, copy_verified};

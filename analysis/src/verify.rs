@@ -1,10 +1,10 @@
 //! Checks that a file is one whole trace, while it is copied.
 
 use std::io::{self, BufWriter, Read, Write};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
 use crate::read::event::{Event, microseconds, nanoseconds, parsed};
-use crate::read::{Sink, VerifyError, json, read};
+use crate::read::{Header, Sink, VerifyError, json, read};
 
 /// What a whole trace holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -15,6 +15,8 @@ pub struct Contents {
     pub gpu_events: u64,
     /// When the profiler says that it began to record.
     pub started: Option<SystemTime>,
+    /// When it says that it stopped. A trace with no events says only this.
+    pub ended: Option<SystemTime>,
     /// The length of the window that the profiler says it recorded.
     pub recorded: Option<Duration>,
     /// PyTorch 2.5 writes none.
@@ -33,18 +35,24 @@ pub fn copy_verified(trace: impl Read, copy: impl Write, rank: Option<i32>) -> R
     let output = BufWriter::with_capacity(64 << 10, copy);
     let mut copier = Copier { output, rank: rank.filter(|&rank| rank >= 0), has_info: false };
     let header = read(trace, &mut copier)?;
+    copier.rank = copier.rank.or(header.rank);
     copier.finish().map_err(VerifyError::Write)?;
-    let duration = |nanos: i64| u64::try_from(nanos).ok().map(Duration::from_nanos);
-    let start = header.window.and_then(|(start, _)| start);
-    Ok(Contents {
-        events: header.events,
-        gpu_events: header.gpu_events,
-        started: start.and_then(|start| UNIX_EPOCH.checked_add(duration(header.base_for(start) + start)?)),
-        recorded: header.window.and_then(|(_, length)| duration(length)),
-        trace_id: header.trace_id,
-        rank: header.rank,
-        repairs: header.repairs,
-    })
+    Ok(Contents::of(header))
+}
+
+impl Contents {
+    pub(crate) fn of(header: Header) -> Self {
+        Self {
+            events: header.events,
+            gpu_events: header.gpu_events,
+            started: header.window.and_then(|(start, _)| header.wall_time(start?)),
+            ended: header.window_end.and_then(|end| header.wall_time(end)),
+            recorded: header.window.and_then(|(_, length)| length.try_into().ok()).map(Duration::from_nanos),
+            trace_id: header.trace_id,
+            rank: header.rank,
+            repairs: header.repairs,
+        }
+    }
 }
 
 struct Copier<W: Write> {

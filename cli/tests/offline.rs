@@ -64,12 +64,16 @@ fn analyze_prints_a_table_json_or_a_page() {
 }
 
 #[test]
-fn an_empty_trace_of_a_rank_looks_hung_and_a_deleted_one_does_not() {
+fn an_empty_trace_of_a_rank_is_named_and_a_deleted_one_is_not() {
     let root = job();
     fs::remove_file(root.path().join("job/1.json")).unwrap();
-    assert!(!run(root.path(), "analyze job").1.contains("hung"));
+    assert!(!run(root.path(), "analyze job").1.contains("recorded nothing"));
     fs::write(root.path().join("job/1.json"), r#"{"traceEvents": []}"#).unwrap();
-    assert!(run(root.path(), "analyze job").1.ends_with("Rank 1 recorded nothing and may be hung\n"));
+    assert!(
+        run(root.path(), "analyze job")
+            .1
+            .ends_with("Rank 1 recorded nothing: idle, between steps or stuck\n")
+    );
 }
 
 #[test]

@@ -8,13 +8,13 @@ pub(super) fn nothing_recorded(names: &[&str], recorded: usize) -> Finding {
     let others =
         if recorded == 0 { String::new() } else { format!(", while {} did", counted(recorded, "other")) };
     let evidence = format!(
-        "{} ran no PyTorch operator during the trace{others}. So looks a rank that is stuck, that waits in a \
-         collective for one that is, or that has no work.",
+        "{} ran no PyTorch operator during the trace{others}. A process that is idle, between two long \
+         steps or stuck looks alike in a trace.",
         counted(names.len(), "process"),
     );
-    let next_step = "Run py-spy dump --native on each. NCCL's flight recorder (TORCH_NCCL_TRACE_BUFFER_SIZE=2000 and \
+    let next_step = "Trace for longer than a step. If that is empty too, run py-spy dump --native on each. NCCL's flight recorder (TORCH_NCCL_TRACE_BUFFER_SIZE=2000 and \
                      TORCH_NCCL_DUMP_ON_TIMEOUT=1) shows which collective each rank is in.";
-    Finding::new(FindingKind::NothingRecorded, "Recorded nothing, and may be hung", evidence, next_step)
+    Finding::new(FindingKind::NothingRecorded, "Recorded nothing", evidence, next_step)
         .about(names.iter().copied())
 }
 

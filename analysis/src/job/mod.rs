@@ -100,16 +100,16 @@ fn add_job(report: &mut Report, members: &[Member<'_>], places: &[usize]) {
     findings.extend(stragglers::finding(&stragglers));
 
     // An empty trace with no rank and no GPU is a launcher's, which has nothing to record.
-    let is_hung = |member: &Member<'_>| {
+    let is_quiet = |member: &Member<'_>| {
         member.recorded().is_none()
             && (member.digest.is_none() || member.rank().is_some() || member.context.holds_gpu)
     };
-    let hung = places
+    let quiet = places
         .iter()
-        .filter(|&&place| is_hung(&members[place]))
+        .filter(|&&place| is_quiet(&members[place]))
         .map(|&place| report.traces[place].name.as_str());
-    let hung = hung.collect_vec();
-    findings.extend((!hung.is_empty()).then(|| caveats::nothing_recorded(&hung, recorded.len())));
+    let quiet = quiet.collect_vec();
+    findings.extend((!quiet.is_empty()).then(|| caveats::nothing_recorded(&quiet, recorded.len())));
 
     for &place in places {
         let trace = &mut report.traces[place];

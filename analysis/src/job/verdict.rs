@@ -16,7 +16,9 @@ pub(super) fn verdict(report: &Report) -> String {
     let jobs =
         if report.jobs.len() > 1 { format!("{} separate jobs. ", report.jobs.len()) } else { String::new() };
     let line = match (finding(FindingKind::NothingRecorded), report.stragglers.first()) {
-        (Some(hung), _) => format!("{} recorded nothing and may be hung", subject(&hung.subjects())),
+        (Some(quiet), _) => {
+            format!("{} recorded nothing: idle, between steps or stuck", subject(&quiet.subjects()))
+        }
         (None, Some(worst)) => straggler(worst, report.stragglers.len()),
         (None, None) if report.jobs.iter().all(|job| job.traces == 0) => "Nothing was recorded".into(),
         (None, None) => without_straggler(report, finding(FindingKind::CannotCompare).is_some()),

@@ -1,5 +1,7 @@
 //! What a trace says of itself.
 
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
 use super::event::{Category, Event, parsed};
 use super::json;
 
@@ -10,10 +12,14 @@ pub(crate) struct Header {
     pub host: Option<String>,
     pub device: Option<String>,
     pub rank: Option<i32>,
+    /// The global rank that a collective implies. libkineto writes `rank` only after one of the default group.
+    pub implied_rank: Option<i32>,
     pub world_size: Option<u32>,
     pub base_time: i64,
     /// The start and length of the profiler's window, in nanoseconds.
     pub window: Option<(Option<i64>, i64)>,
+    /// When the profiler stopped, in nanoseconds.
+    pub window_end: Option<i64>,
     pub events: u64,
     pub gpu_events: u64,
     pub repairs: u64,
@@ -24,6 +30,12 @@ impl Header {
     pub fn base_for(&self, time: i64) -> i64 {
         // Some tools rewrite the times to count from the epoch, and leave the base in the file.
         if time > 1_000_000_000_000_000_000 { 0 } else { self.base_time }
+    }
+
+    /// The wall-clock time of a time in the trace.
+    pub fn wall_time(&self, time: i64) -> Option<SystemTime> {
+        let nanos = self.base_for(time).checked_add(time)?;
+        UNIX_EPOCH.checked_add(Duration::from_nanos(nanos.try_into().ok()?))
     }
 
     pub(super) fn field(&mut self, key: &[u8], value: &[u8]) {
@@ -53,6 +65,7 @@ impl Header {
 
     pub(super) fn event(&mut self, event: &Event<'_>) {
         match event.category() {
+            None if event.name == b"Record Window End" => self.window_end = event.start(),
             None | Some(Category::Overhead) => {}
             Some(Category::Window) => {
                 if self.window.is_none_or(|(_, length)| event.duration() > length) {
@@ -60,10 +73,26 @@ impl Header {
                 }
             }
             Some(category) => {
+                if self.implied_rank.is_none() && event.name == b"record_param_comms" {
+                    self.implied_rank = global_rank(event);
+                }
                 self.events += 1;
                 self.gpu_events +=
                     u64::from(matches!(category, Category::Kernel | Category::Copy | Category::Fill));
             }
         }
     }
+}
+
+/// The global rank of the process that began this collective, if its group's ranks are listed up to its own.
+fn global_rank(collective: &Event<'_>) -> Option<i32> {
+    let [operation, in_group, members] =
+        collective.arguments(["Collective name", "Rank", "Process Group Ranks"]);
+    // Some releases put the peer there.
+    if matches!(operation, b"send" | b"recv") {
+        return None;
+    }
+    // A long list has `...` in place of its middle.
+    let members = str::from_utf8(members).ok()?.trim_matches(['[', ']']).split(',');
+    members.map_while(|rank| rank.trim().parse().ok()).nth(parsed(in_group)?).filter(|&rank| rank >= 0)
 }

@@ -62,7 +62,7 @@ pub(crate) fn read(mut source: impl Read, sink: &mut impl Sink) -> Result<Header
         header: Header::default(),
     };
     reader.trace()?;
-    Ok(reader.header)
+    Ok(Header { rank: reader.header.rank.or(reader.header.implied_rank), ..reader.header })
 }
 
 /// Not generic, so that the scanner is compiled once, here, and with this crate's optimization.

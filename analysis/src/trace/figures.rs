@@ -9,7 +9,8 @@ use itertools::{Either, Itertools};
 use super::calls::Cpu;
 use super::collectives::Collectives;
 use super::names::{MAX_NAME, Role, shortened};
-use super::spans::{Sorted, Span, both, gaps, joined, length, micros, overlaps, union};
+use super::spans::{Sorted, Span, both, gaps, length, micros, overlaps, union};
+use super::steps::OptimizerCalls;
 use super::{Collector, CopyTotal};
 use crate::digest::{Activity, ActivityKind, Copies, Digest, Gap, Signals, Steps, Summary, Timeline, Window};
 use crate::read::Header;
@@ -39,6 +40,7 @@ impl Collector {
             |(start, end): Span| Window { start_us: micros(base + start), duration_us: micros(end - start) };
 
         let groups = mem::replace(&mut self.collectives, Collectives::new(0)).finish(base);
+        let optimizers = mem::take(&mut self.optimizers);
         let pieces = mem::take(&mut self.calls).flatten(&self.names);
         let cpu = Cpu { pieces, names: &self.names, operators: &self.operators };
         let (top_kernels, kernel_names) = self.kernels.top(self.limits.names, |_| true);
@@ -54,7 +56,7 @@ impl Collector {
             repairs: header.repairs,
             device: label(&header.device),
             window: on_clock(window),
-            steps: self.steps(),
+            steps: self.steps(optimizers),
             top_kernels,
             top_operators,
             kernel_names,
@@ -116,28 +118,17 @@ impl Collector {
         }
     }
 
-    fn steps(&self) -> Option<Steps> {
-        // Of several optimizers, one marks the steps.
-        let marks = |role| {
-            let names = self.names.all.iter().enumerate();
-            let chosen = names
-                .filter(|(_, name)| name.role == role)
-                .max_by_key(|(_, name)| name.time)
-                .map(|(place, _)| place);
-            self.step_marks
-                .iter()
-                .filter(move |mark| Some(mark.1) == chosen)
-                .map(|mark| mark.0)
-                .sorted()
-                .dedup()
-        };
+    fn steps(&self, optimizers: OptimizerCalls) -> Option<Steps> {
+        // Older traces have each step under two categories.
+        let names = self.names.all.iter().enumerate().filter(|(_, name)| name.role == Role::ProfilerStep);
+        let chosen = names.max_by_key(|(_, name)| name.time).map(|(place, _)| place);
+        let marks = self.profiler_steps.iter().filter(|mark| Some(mark.1) == chosen).map(|mark| mark.0);
         let mut source = "ProfilerStep";
-        let mut lengths: Vec<_> = marks(Role::ProfilerStep).map(|(start, end)| end - start).collect();
+        let mut lengths: Vec<_> = marks.sorted().dedup().map(|(start, end)| end - start).collect();
         if lengths.is_empty() {
             source = "Optimizer.step";
-            // Joined, because an optimizer that wraps another marks each step twice.
-            lengths =
-                joined(marks(Role::OptimizerStep), -1).tuple_windows().map(|(a, b)| b.0 - a.0).collect();
+            let marks = optimizers.steps(|| union(self.operators.iter(), self.compute.iter())).marks;
+            lengths = marks.iter().tuple_windows().map(|(a, b)| b.0 - a.0).collect();
         }
         lengths.sort_unstable();
         let count = lengths.len();

@@ -3,8 +3,9 @@
 mod calls;
 mod collectives;
 mod figures;
-mod names;
-mod spans;
+pub(crate) mod names;
+pub(crate) mod spans;
+pub(crate) mod steps;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -14,6 +15,7 @@ use calls::Calls;
 use collectives::Collectives;
 use names::{Names, Role};
 use spans::{Span, Spans, extend};
+use steps::OptimizerCalls;
 
 use crate::digest::{ActivityKind, Digest};
 use crate::read::Sink;
@@ -22,7 +24,7 @@ use crate::read::file::{Cause, FileError, read_file};
 
 /// Reading a CPU tensor's value takes about a microsecond; a round trip to a GPU takes longer than this.
 const BLOCKING_ITEM: i64 = 10_000;
-const MAX_STEP_MARKS: usize = 64 << 10;
+const MAX_PROFILER_STEPS: usize = 64 << 10;
 
 /// Bounds on the memory that making a digest takes, and on the digest.
 #[derive(Clone, Copy, Debug)]
@@ -92,7 +94,8 @@ struct Collector {
     loader: Spans,
     syncs: Spans,
     gloo: Spans,
-    step_marks: Vec<(Span, usize)>,
+    profiler_steps: Vec<(Span, usize)>,
+    optimizers: OptimizerCalls,
 }
 
 impl Collector {
@@ -116,7 +119,8 @@ impl Collector {
             loader: Spans::coarse(),
             syncs: Spans::coarse(),
             gloo: Spans::coarse(),
-            step_marks: Vec::new(),
+            profiler_steps: Vec::new(),
+            optimizers: OptimizerCalls::default(),
         }
     }
 
@@ -169,9 +173,11 @@ impl Collector {
             Role::DataLoader => self.loader.add(span),
             Role::Sync => self.syncs.add(span),
             Role::Item if span.1 - span.0 >= BLOCKING_ITEM => self.syncs.add(span),
-            Role::ProfilerStep | Role::OptimizerStep if self.step_marks.len() < MAX_STEP_MARKS => {
-                self.step_marks.push((span, place));
+            Role::ProfilerStep if self.profiler_steps.len() < MAX_PROFILER_STEPS => {
+                self.profiler_steps.push((span, place));
             }
+            Role::OptimizerStep => self.optimizers.add_call(span, place),
+            Role::Backward => self.optimizers.add_backward_node(span.0),
             _ => {}
         }
         if name.kind() == ActivityKind::Operator {

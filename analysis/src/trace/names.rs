@@ -18,19 +18,22 @@ const MAX_KERNEL_NAME: usize = 200;
 pub(super) const MAX_NAME: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
+pub(crate) enum Role {
     Plain,
     DataLoader,
     ProfilerStep,
     OptimizerStep,
+    /// One node of a backward pass.
+    Backward,
     Gloo,
     Sync,
     /// Reads a tensor's value, which blocks only if the tensor is on a GPU.
     Item,
     Launch,
+    GraphLaunch,
 }
 
-pub(super) struct Name {
+pub(crate) struct Name {
     pub text: String,
     pub category: Category,
     pub role: Role,
@@ -45,14 +48,14 @@ impl Name {
             (Role::Sync, _) => ActivityKind::HostSync,
             (_, Category::Runtime) => ActivityKind::Runtime,
             // Before PyTorch 1.12, annotations have the category of operators.
-            (Role::Plain | Role::Item, Category::Operator) => ActivityKind::Operator,
+            (Role::Plain | Role::Item | Role::Backward, Category::Operator) => ActivityKind::Operator,
             _ => ActivityKind::Code,
         }
     }
 }
 
 #[derive(Default)]
-pub(super) struct Names {
+pub(crate) struct Names {
     /// By a 64-bit hash, because a kernel's name can take kilobytes.
     places: HashMap<u64, usize>,
     pub all: Vec<Name>,
@@ -105,6 +108,8 @@ fn role(name: &[u8], category: Category) -> Role {
             Role::Sync
         }
         Category::Runtime if has(b"Launch") && has(b"Kernel") => Role::Launch,
+        Category::Runtime if has(b"GraphLaunch") => Role::GraphLaunch,
+        Category::Operator if name.starts_with(b"autograd::engine::evaluate_function") => Role::Backward,
         _ if name.starts_with(b"enumerate(DataLoader)") || name.starts_with(b"enumerate(DataPipe)") => {
             Role::DataLoader
         }

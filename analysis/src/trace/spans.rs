@@ -5,10 +5,10 @@ use std::iter;
 use itertools::Itertools;
 
 /// A start and an end, in nanoseconds.
-pub(super) type Span = (i64, i64);
+pub(crate) type Span = (i64, i64);
 
 /// Spans in order, none touching another.
-pub(super) trait Sorted: Iterator<Item = Span> {}
+pub(crate) trait Sorted: Iterator<Item = Span> {}
 impl<T: Iterator<Item = Span>> Sorted for T {}
 
 const RUN: usize = 32 << 10;
@@ -16,7 +16,7 @@ const RUN: usize = 32 << 10;
 const COARSE_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
-pub(super) struct Spans {
+pub(crate) struct Spans {
     recent: Vec<Span>,
     /// Each is sorted, and holds the distances from edge to edge as LEB128.
     runs: Vec<Box<[u8]>>,

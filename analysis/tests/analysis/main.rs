@@ -10,5 +10,6 @@ mod merging;
 mod reading;
 mod real;
 mod rendering;
+mod stepping;
 mod stragglers;
 mod viewers;

@@ -232,7 +232,7 @@ fn traces_that_share_a_rank_are_separate_jobs() {
 }
 
 #[test]
-fn a_rank_that_recorded_nothing_looks_hung_but_a_launcher_does_not() {
+fn a_rank_that_recorded_nothing_is_named_but_a_launcher_is_not() {
     let with = |digest, rank| {
         let working =
             Ddp::default().run(|_, _| 0).into_iter().map(|trace| (Some(trace.digest()), Context::default()));
@@ -240,7 +240,7 @@ fn a_rank_that_recorded_nothing_looks_hung_but_a_launcher_does_not() {
     };
     let empty = Trace::default().digest();
     for report in [with(None, Some(4)), with(Some(empty.clone()), Some(4))] {
-        assert_eq!(report.verdict, "Rank 4 recorded nothing and may be hung");
+        assert_eq!(report.verdict, "Rank 4 recorded nothing: idle, between steps or stuck");
         assert!(
             report.findings[0].next_step.contains("py-spy")
                 && report.findings[0].next_step.contains("flight recorder")
