@@ -3,7 +3,7 @@
 #
 #   bench.sh [PART]    the default is all of them
 #
-# The parts: daemon, cost, latency, share, size, stragglers, dashboard, analysis, drops, scale NODES RANKS PODS.
+# The parts: daemon, cost, price, latency, share, size, stragglers, dashboard, analysis, drops, scale NODES RANKS PODS.
 # DYNOLOG names a dynolog binary to measure beside the agent.
 set -euo pipefail
 export GPUTRACE_PROFILE=release
@@ -29,6 +29,8 @@ bench_daemon() {
 }
 
 bench_cost() { isolated python3 scripts/host/cost.py "$BUILD/gputrace-agent" "$DEV/pytorch/bin/python"; }
+
+bench_price() { isolated python3 scripts/host/price.py "$BUILD/gputrace-agent" "$DEV/pytorch/bin/python"; }
 
 bench_share() { on_cluster share --bare; }
 
@@ -73,6 +75,7 @@ if (($#)); then
 else
     (bench_daemon)
     (bench_cost)
+    (bench_price)
     (bench_latency)
     (bench_share)
     (bench_size)

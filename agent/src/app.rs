@@ -138,7 +138,7 @@ fn start_uploads(
 ) -> Option<Arc<Uploader>> {
     let Some(bucket) = bucket else {
         // An earlier agent may have had one.
-        node.captures.due_uploads().iter().for_each(|artifact| artifact.mark(Location::OnNode));
+        node.captures.due_uploads().iter().for_each(|artifact| _ = artifact.mark(Location::OnNode));
         return None;
     };
     let uploader = Arc::new(Uploader {

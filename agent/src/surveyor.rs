@@ -8,7 +8,10 @@ use gputrace_node::capture::kineto::{listing, survey};
 use gputrace_node::capture::service::Captures;
 use gputrace_node::daemon::base_config::BaseConfig;
 use gputrace_node::processes::census::Census;
-use gputrace_protocol::{AgentCheck, Missing, ProcessList, ProcessListRequest, Survey, SurveyRequest};
+use gputrace_node::processes::software;
+use gputrace_protocol::{
+    AgentCheck, Missing, Problem, ProcessList, ProcessListRequest, Survey, SurveyRequest,
+};
 use gputrace_service::Bucket;
 use jiff::Timestamp;
 use tokio::runtime::Handle;
@@ -29,8 +32,11 @@ impl Surveyor {
     /// Says which processes a request reaches here, or why it reaches none.
     pub fn survey(&self, question: &SurveyRequest) -> Survey {
         let asked = Timestamp::now();
-        let choice = survey::choose(&self.census.take(&self.census.scan(), question));
         let (uid, base) = (&question.request.uid, self.base_config.get());
+        let sampling = self.captures.sampling(uid);
+        let groups = self.census.take(&self.census.scan(), question);
+        let mut choice = survey::choose(&groups);
+        self.captures.appraise(&question.request, &mut choice.candidates);
         Survey {
             asked,
             candidates: choice.candidates,
@@ -39,6 +45,8 @@ impl Surveyor {
             pacing: self.captures.measurement(uid),
             duration: base.duration,
             warmup: base.warmup,
+            sampling: Some(sampling),
+            contents: software::contents(&groups, &self.census.watchdog),
             now: Timestamp::now(),
         }
     }
@@ -47,16 +55,21 @@ impl Surveyor {
     pub fn list(&self, ProcessListRequest { question, rehearse }: &ProcessListRequest) -> ProcessList {
         let groups = self.census.take(&self.census.scan(), question);
         let choice = survey::choose(&groups);
-        let problems =
-            choice.problems.into_iter().map(|problem| Missing::new(&problem.pod, "", problem.failure));
+        let (starting, problems): (Vec<_>, Vec<_>) =
+            choice.problems.into_iter().partition(|problem| problem.passing);
+        let missing = |problem: Problem| Missing::new(&problem.pod, "", problem.failure);
+        let builds = software::builds(&groups, &self.census.watchdog);
         let mut list = ProcessList {
-            processes: listing::list(&groups),
-            problems: problems.collect(),
+            processes: listing::list(&groups, &builds),
+            problems: problems.into_iter().map(missing).collect(),
+            starting: starting.into_iter().map(missing).collect(),
+            version_warnings: software::version_warnings(&builds),
+            contents: software::contents(&groups, &self.census.watchdog),
             ..ProcessList::default()
         };
         let mut check = AgentCheck { version: gputrace_service::VERSION.to_owned(), ..AgentCheck::default() };
         if *rehearse {
-            let rehearsal = self.preflight.rehearse(&question.request, choice.candidates);
+            let rehearsal = self.preflight.rehearse(&question.request, &choice.candidates);
             list.problems.extend(rehearsal.problems);
             list.warnings = rehearsal.warnings;
             check.bucket_error =

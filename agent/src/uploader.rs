@@ -94,8 +94,10 @@ impl Uploader {
             }
         };
         block_in_place(|| {
-            artifact.mark(location);
-            if let Err(error) = store.remove(key) {
+            // Otherwise the file of that name is, or is about to be, a later attempt's trace.
+            if artifact.mark(location)
+                && let Err(error) = store.remove(key)
+            {
                 tracing::warn!(%error, file = %key, "the node's copy stays until it expires");
             }
         });

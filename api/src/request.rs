@@ -42,19 +42,20 @@ pub struct GpuTraceRequestSpec {
     pub target: Target,
 
     /// How long to record, such as `500ms`, `1.5s` or `1m30s`: from 1ms to 10m. Without this and
-    /// `iterations`, the trace lasts 500ms.
+    /// `iterations`, the trace lasts 3s on a GPU and otherwise 500ms, or less if that does not fit.
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_typed")]
     #[schemars(with = "Option<String>")]
     pub duration: Option<GoDuration>,
 
-    /// How many optimizer steps to record, in place of `duration`: from 1 to 1000. It needs a
-    /// process that calls `optimizer.step()`.
+    /// How many whole training steps to record, in place of `duration`: from 1 to 1000. It needs a
+    /// process that calls `optimizer.step()`, once or several times in a step.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>")]
     pub iterations: Option<u32>,
 
     /// How long the profiler runs before it records, so that its own start does not show in the
-    /// trace. Whole seconds from 0s to 60s, for a trace by duration. The default is 1s.
+    /// trace. Whole seconds from 0s to 60s, for a trace by duration. The default is 1s, and at least 5s
+    /// while CUPTI has yet to attach.
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_typed")]
     #[schemars(with = "Option<String>")]
     pub warmup: Option<GoDuration>,
@@ -76,7 +77,7 @@ pub struct GpuTraceRequestSpec {
     pub timeout: Option<GoDuration>,
 
     /// Trace even when that may take the pod past its memory or ephemeral-storage limit, which
-    /// gets it killed or evicted.
+    /// gets it killed or evicted, or may fill the volume that the trace is written to.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ignore_headroom: bool,
 

@@ -71,7 +71,7 @@ pub struct GpuTraceRequestStatus {
     pub completion_time: Option<MicroTime>,
 
     /// How often the request was sent to its processes. It is sent again, up to 3 times in all,
-    /// only when none of them recorded.
+    /// when one of them missed its start or began late.
     #[serde(default)]
     pub attempt: i32,
 

@@ -82,7 +82,7 @@ podMonitor:
 # The label gputrace.dev/enabled=true, on a pod or a namespace. It needs MutatingAdmissionPolicy.
 injection:
   enabled: true
-  # Also set TEARDOWN_CUPTI=1. That crashes jobs with CUDA graphs before CUDA 12.6.
+  # Also set TEARDOWN_CUPTI=1. Read its risks in docs/safety.md first.
   teardownCupti: false
 
 operator:

@@ -11,7 +11,9 @@ spec:
       containers:
         - name: pytorch
           env:
+            # On a GPU this needs PyTorch 2.7 or later, and starts CUDA at `import torch`: see docs/safety.md.
             - {name: KINETO_USE_DAEMON, value: "1"}
+            - {name: VLLM_WORKER_MULTIPROC_METHOD, value: spawn}
             - {name: KINETO_CONFIG, value: /etc/gputrace/libkineto.conf}
             - {name: KINETO_ONDEMAND_TRACE_DIR, value: /var/gputrace}
           volumeMounts:

@@ -1,4 +1,5 @@
-# A DDP job on CPU: two pods of two ranks each. Any image with PyTorch 2.5 or later will do.
+# A DDP job on CPU: two pods of two ranks each. On a GPU, KINETO_USE_DAEMON needs PyTorch 2.7 or
+# later and starts CUDA at `import torch`: read docs/safety.md before you copy this.
 apiVersion: v1
 kind: Service
 metadata:
@@ -33,7 +34,7 @@ spec:
           labelSelector: {matchLabels: {app: example-train}}
       containers:
         - name: pytorch
-          image: pytorch/pytorch:2.5.1-cuda12.4-cudnn9-runtime
+          image: pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime
           command: [sh, -c]
           args:
             - >-

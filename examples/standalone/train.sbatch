@@ -9,5 +9,6 @@
 #   srun --jobid=JOB --overlap --ntasks-per-node=1 sh -c 'dyno gputrace --wait --job-id "$SLURM_JOB_ID" \
 #       --process-limit 8 --profile-start-time "$START" --log-file "$HOME/trace-$(hostname).json"'
 
+# On a GPU this needs PyTorch 2.7 or later, and starts CUDA at `import torch`: see docs/safety.md.
 export KINETO_USE_DAEMON=1
 srun python train.py

@@ -76,6 +76,9 @@ pub enum Window {
     Timed { start: SystemTime, warmup_secs: u32, duration: Duration },
     /// From the next optimizer step whose number is a multiple of `align`.
     Steps { count: u32, align: u32 },
+    /// As `Steps`, but no sooner than `warmup` steps after the handover. The profiler attaches that many
+    /// steps before it records.
+    StepsAfterWarmup { count: u32, align: u32, warmup: u32 },
     /// No time at all, and no GPU activity. A process takes it only when it holds no other
     /// config, which nothing else reveals.
     Probe,
@@ -134,16 +137,15 @@ impl From<&ActivityConfig> for Config {
                 // After them: a stale time is a parse error, and only the lines before one apply.
                 start_line(start),
             ]),
-            Window::Steps { count, align } => lines.extend([
-                // With any other duration, a process that never stepped is traced by time instead.
-                "ACTIVITIES_DURATION_MSECS=0".to_owned(),
-                format!("ACTIVITIES_ITERATIONS={count}"),
-                if align > 1 {
-                    format!("PROFILE_START_ITERATION_ROUNDUP={align}")
-                } else {
-                    "PROFILE_START_ITERATION=0".to_owned()
-                },
-            ]),
+            Window::Steps { count, align } => lines.extend(step_lines(count, align)),
+            Window::StepsAfterWarmup { count, align, warmup } => {
+                lines.extend(step_lines(count, align).into_iter().chain([
+                    format!("ACTIVITIES_WARMUP_ITERATIONS={warmup}"),
+                    // It does not delay the start. But once it is over, the profiler thread spins
+                    // for the rest of the warm-up.
+                    "ACTIVITIES_WARMUP_PERIOD_SECS=86400".to_owned(),
+                ]));
+            }
             Window::Probe => lines.extend(probe_lines()),
             Window::ProbeAt { start } => lines.extend(probe_lines().chain([start_line(start)])),
         }
@@ -151,6 +153,19 @@ impl From<&ActivityConfig> for Config {
         lines.extend(other.lines());
         Self(lines.join("\n"))
     }
+}
+
+fn step_lines(count: u32, align: u32) -> [String; 3] {
+    [
+        // With any other duration, a process that never stepped is traced by time instead.
+        "ACTIVITIES_DURATION_MSECS=0".to_owned(),
+        format!("ACTIVITIES_ITERATIONS={count}"),
+        if align > 1 {
+            format!("PROFILE_START_ITERATION_ROUNDUP={align}")
+        } else {
+            "PROFILE_START_ITERATION=0".to_owned()
+        },
+    ]
 }
 
 fn start_line(start: SystemTime) -> String {

@@ -99,8 +99,10 @@ impl Node {
             watchdog: Arc::clone(&watchdog),
         });
         let preflight = Preflight {
+            node: name.clone(),
             pods,
             holds: Arc::clone(&holds),
+            learned: Arc::clone(&learned),
             store: Arc::clone(&store),
             gpus: gpus.clone(),
             watchdog,

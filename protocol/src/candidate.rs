@@ -5,11 +5,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::reason::Failure;
 use crate::reference::{ProcessRef, RequestRef};
+use crate::sample::Samples;
 
 /// A process that polls, and is worth tracing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Candidate {
     pub process: ProcessRef,
     pub pod: String,
@@ -25,4 +28,56 @@ pub struct Candidate {
     pub poll_interval: Duration,
     /// A past tick of its profiler thread. Absent before its first trace.
     pub tick: Option<Timestamp>,
+
+    // Release 1 neither sends nor reads the rest.
+    /// It has a rank, a process group, a data loader or a GPU.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shows_training: bool,
+    /// It has a context on a GPU, or a GPU's device file open.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub uses_gpu: bool,
+    /// How long its profiler is expected to take to attach at the next trace. Zero when it is attached.
+    #[serde(default, skip_serializing_if = "Duration::is_zero")]
+    pub attach_time: Duration,
+    /// CUPTI may still be detaching after its last trace, and a new one would race with that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_resting: bool,
+    /// The CPU that it has lately used or waited for, in percent of one core.
+    #[serde(default)]
+    pub cpu_percent: u32,
+    /// What its trace counts against. An order leaves them out, since the agent reads them again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub limits: Vec<Limit>,
+    /// Its trace folder is a tmpfs, so the file counts as memory too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub writes_to_memory: bool,
+    #[serde(default, skip_serializing_if = "Samples::is_empty")]
+    pub samples: Samples,
+    /// Why it is not to be traced. An agent that is ordered to trace it writes this into its entry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<Failure>,
+}
+
+/// Memory or space that a trace must not use up.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Limit {
+    /// The same for all processes that share the limit, and for no other on any node.
+    pub id: u64,
+    pub resource: Resource,
+    /// In bytes.
+    pub free: u64,
+    /// Ends the sentence "So much is free ...", as in "below the limit of 800 MiB".
+    pub place: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Resource {
+    Memory,
+    /// A limit past which the kubelet evicts the pod.
+    EphemeralStorage,
+    /// The file system of the trace folder. It also stands for a resource that only a later release knows.
+    #[serde(other)]
+    Volume,
 }

@@ -60,7 +60,7 @@ pub struct TraceEntry {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
 
-    /// True when nothing was recorded, and another attempt may do better.
+    /// True when the process missed its start or began late, and another attempt may do better.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub retryable: bool,
 }

@@ -11,32 +11,36 @@ mod capability;
 mod entry;
 #[cfg(feature = "kubernetes")]
 mod event;
+pub mod headroom;
 pub mod limits;
 #[cfg(feature = "kubernetes")]
 mod live;
 #[cfg(feature = "kubernetes")]
 mod node_entry;
 mod order;
+pub mod plan;
 mod process_list;
 mod reason;
 mod reference;
 pub mod retention;
 #[cfg(feature = "kubernetes")]
 mod roster;
+mod sample;
 pub mod schedule;
 pub mod storage;
 mod storage_state;
 mod survey;
 mod time;
 
-pub use self::candidate::Candidate;
+pub use self::candidate::{Candidate, Limit, Resource};
 pub use self::capability::Capability;
 pub use self::entry::{Missing, TraceEntry, TraceState};
 pub use self::order::{CaptureKind, Order, Purpose, RecordOptions, Window, Withdrawal, WithdrawalCause};
 pub use self::process_list::{AgentCheck, ProcessInfo, ProcessList, ProcessListRequest};
 pub use self::reason::{Failure, Reason, clip};
 pub use self::reference::{NamespaceName, PodRef, ProcessRef, RequestName, RequestRef};
-pub use self::survey::{Problem, StepMeasurement, Survey, SurveyRequest};
+pub use self::sample::{Rhythm, Sample, Samples, Sampling};
+pub use self::survey::{PodContents, Problem, StepMeasurement, Survey, SurveyRequest};
 pub use self::time::since;
 #[cfg(feature = "kubernetes")]
 pub use self::{

@@ -5,6 +5,11 @@ use std::time::Duration;
 pub use gputrace_kineto::{MAX_DURATION, MAX_ITERATIONS, MAX_WARMUP};
 
 pub const DEFAULT_DURATION: Duration = Duration::from_millis(500);
+/// The default for a process that uses a GPU. libkineto drops each kernel that crosses an edge of the
+/// window, and a large model's step outlasts the shorter one.
+pub const DEFAULT_GPU_DURATION: Duration = Duration::from_secs(3);
+/// No sample is shorter, and no trace is shortened to less.
+pub const SHORTEST_TRACE: Duration = Duration::from_millis(50);
 pub const DEFAULT_WARMUP: Duration = Duration::from_secs(1);
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_mins(5);
 
@@ -14,7 +19,7 @@ pub const MAX_PIDS: usize = 256;
 /// A status with twice as many traces does not fit in etcd.
 pub const MAX_PROCESSES: usize = 2048;
 
-/// How often a request is sent to its processes when none of them records.
+/// How often a request is sent to its processes when one of them misses its start.
 pub const MAX_ATTEMPTS: i32 = 3;
 /// The longest message or warning in a status, in bytes.
 pub const MAX_MESSAGE: usize = 1000;

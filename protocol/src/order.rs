@@ -64,7 +64,7 @@ impl RecordOptions {
 pub enum Window {
     /// For `duration` from `start`. The warm-up lies before the start.
     Timed { start: Timestamp, warmup: Duration, duration: Duration },
-    /// From the next step whose number is a multiple of `align`.
+    /// From the next call of an optimizer whose number is a multiple of `align`.
     Steps { count: u32, align: u32 },
 }
 
@@ -76,7 +76,7 @@ pub enum Purpose {
     Trace,
     /// A trace, whose entry the operator takes from the event stream.
     BatchedTrace,
-    /// Only a measurement of a step, which shows in the next survey.
+    /// Only a sample, whose figures show in the next survey.
     Pacing,
 }
 
@@ -102,8 +102,15 @@ pub struct Order {
     pub purpose: Purpose,
     pub processes: Vec<Candidate>,
     pub window: Window,
+    /// Makes a window by steps count whole training steps, and not calls of an optimizer. Each process aims
+    /// at the first step that begins after this time, whenever it gets its config.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub whole_steps_after: Option<Timestamp>,
     pub record: RecordOptions,
     pub ignore_headroom: bool,
+    /// Its sender has checked that it fits, and plans anew at another attempt. Release 1 does neither.
+    #[serde(default)]
+    pub is_planned: bool,
     /// When the agent gives the order up by itself.
     pub deadline: Timestamp,
 }

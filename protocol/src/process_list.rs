@@ -1,10 +1,12 @@
 //! The list of a target's processes, which `ps` and `doctor` show.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::entry::Missing;
-use crate::survey::SurveyRequest;
+use crate::survey::{PodContents, SurveyRequest};
 
 /// Asks for the processes that a survey would reach, and for launchers and loaders too.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -21,7 +23,17 @@ pub struct ProcessList {
     pub processes: Vec<ProcessInfo>,
     /// What would keep a default request from a pod or node.
     pub problems: Vec<Missing>,
+    /// The pods that are still starting, for which a request would wait.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub starting: Vec<Missing>,
+    /// What a trace may do to a process on a GPU.
     pub warnings: Vec<String>,
+    /// One for each version of PyTorch that the variable harms.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub version_warnings: Vec<String>,
+    /// What each pod in which nothing polls is running, by its name. Only an agent's own list has it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub contents: BTreeMap<String, PodContents>,
     /// The agents that answered.
     pub agents: Vec<AgentCheck>,
 }
@@ -54,4 +66,7 @@ pub struct ProcessInfo {
     pub job_id: i64,
     /// What Ascend's msMonitor last said of its trace and its monitor.
     pub npu: Option<String>,
+    /// The version of PyTorch that it has loaded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pytorch: Option<String>,
 }

@@ -29,6 +29,7 @@ pub enum Reason {
     WorkloadSuspended,
     WaitingToStart,
     WaitingForTurn,
+    MeasuringCost,
     AligningSteps,
 
     Paused,
@@ -109,7 +110,9 @@ impl Reason {
             Self::Queued | Self::WorkloadSuspended => {
                 "It goes on by itself, and its timeout does not run yet."
             }
-            Self::WaitingToStart | Self::WaitingForTurn | Self::AligningSteps => "It goes on by itself.",
+            Self::WaitingToStart | Self::WaitingForTurn | Self::MeasuringCost | Self::AligningSteps => {
+                "It goes on by itself."
+            }
             Self::Paused => {
                 "Apply a new request once an administrator has set the chart value policy.paused to false."
             }
@@ -142,10 +145,13 @@ impl Reason {
             }
             Self::SocketInUse => "Stop that daemon, or trace with it instead.",
             Self::SocketDirSet => "Remove that variable, and restart the pod.",
-            Self::VariableNotSet => "Set KINETO_USE_DAEMON=1 in the container's env, and restart the pod.",
+            Self::VariableNotSet => {
+                "Set KINETO_USE_DAEMON=1 in the container's env, and restart the pod. On a GPU that needs PyTorch \
+                 2.7 or later, and starts CUDA at `import torch`: read docs/safety.md first."
+            }
             Self::NotPolling => {
-                "Check that it runs PyTorch 2.5 or later, has imported torch, and is neither frozen nor a fork \
-                 of the process that imported it."
+                "Check that it runs PyTorch 2.7 or later (2.5 without a GPU), has imported torch, and is neither \
+                 frozen nor a fork of the process that imported it."
             }
             Self::GpuProcessNotPolling => {
                 "A forked process never polls: start workers with the spawn method. For vLLM, set \
@@ -180,7 +186,8 @@ impl Reason {
                 "See the container's log for why, and trace a process that runs for longer."
             }
             Self::NothingRecorded => {
-                "It may be hung or idle: look at it with `py-spy dump`, or try a longer duration, or startAfter."
+                "That is normal for an idle server, and between two long steps: try a longer duration, iterations or \
+                 startAfter. If it should have been at work, `py-spy dump` shows where it is."
             }
             Self::TraceCutOff => {
                 "Check the space and quota of the pod's trace folder, and apply a new request."

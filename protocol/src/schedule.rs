@@ -1,4 +1,4 @@
-//! The one time at which every process starts a trace by duration.
+//! The one time at which every process starts its trace.
 
 use std::time::Duration;
 
@@ -29,13 +29,11 @@ pub fn start_time(
     survey: Duration,
     attempt: i32,
 ) -> Timestamp {
-    let ordered = now + DELIVERY_TIME + survey * 2;
+    let ordered = arrival(now, survey);
     let handover = |process: &&Candidate| {
-        let interval = process.poll_interval.max(TICK);
-        let missed = since(process.next_poll, ordered).as_nanos().div_ceil(interval.as_nanos());
-        let poll = process.next_poll + interval.saturating_mul(missed.try_into().unwrap_or(0));
+        let poll = first_poll(process, ordered);
         // A process that failed an attempt may be short of CPU, so it gets a poll to spare.
-        if attempt > 1 { poll + interval } else { poll }
+        if attempt > 1 { poll + process.poll_interval.max(TICK) } else { poll }
     };
     let last_handover = processes.iter().map(handover).max().unwrap_or(ordered);
     let slack = if processes.len() > 1 { SLACK_FOR_SEVERAL } else { SLACK_FOR_ONE };
@@ -45,6 +43,29 @@ pub fn start_time(
     let tick = |process: &&Candidate| process.tick.unwrap_or_else(|| handover(process)).as_millisecond();
     let ticks: Vec<_> = processes.iter().map(tick).collect();
     Timestamp::from_millisecond(clear_of_ticks(earliest, &ticks, slack)).unwrap_or(ordered) + warmup
+}
+
+/// The time after which every process is to begin a trace by steps. The arguments are those of [`start_time`].
+pub fn steps_time(processes: &[&Candidate], now: Timestamp, survey: Duration) -> Timestamp {
+    let ordered = arrival(now, survey);
+    let last_handover = processes.iter().map(|process| first_poll(process, ordered)).max().unwrap_or(ordered);
+    // A step of warm-up keeps the profiler's attach out of the trace. On a GPU it also lets the
+    // kernels that were launched ahead be recorded.
+    let needs_warmup = processes.iter().any(|process| process.uses_gpu || process.tick.is_none());
+    let step = processes.iter().filter_map(|process| Some(process.samples.rhythm?.step)).max();
+    last_handover + SLACK_FOR_ONE + step.filter(|_| needs_warmup).unwrap_or_default()
+}
+
+/// When an order that is sent now will be with its agent.
+fn arrival(now: Timestamp, survey: Duration) -> Timestamp {
+    now + DELIVERY_TIME + survey * 2
+}
+
+/// The process's first poll from this time on.
+pub fn first_poll(process: &Candidate, from: Timestamp) -> Timestamp {
+    let interval = process.poll_interval.max(TICK);
+    let missed = since(process.next_poll, from).as_nanos().div_ceil(interval.as_nanos());
+    process.next_poll + interval.saturating_mul(missed.try_into().unwrap_or(0))
 }
 
 /// The first time from `earliest` that does not lie just after a tick.

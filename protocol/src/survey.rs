@@ -1,5 +1,6 @@
 //! The question that comes before an order, and its answer.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -9,6 +10,7 @@ use crate::candidate::Candidate;
 use crate::order::Window;
 use crate::reason::Failure;
 use crate::reference::{PodRef, RequestRef};
+use crate::sample::Sampling;
 
 /// Asks an agent which of its processes a request reaches.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -39,6 +41,24 @@ pub struct Survey {
     pub duration: Option<Duration>,
     /// The warm-up that it sets.
     pub warmup: Option<Duration>,
+    /// Absent from an agent of release 1, which takes no samples and reports no limits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sampling: Option<Sampling>,
+    /// What each pod in which nothing polls is running, by its name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub contents: BTreeMap<String, PodContents>,
+}
+
+/// The strongest sign of a job's work in a pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum PodContents {
+    NoPyTorch,
+    /// A process has loaded PyTorch.
+    PyTorch,
+    /// A process has a rank, a process group, a data loader or a GPU.
+    #[serde(other)]
+    Training,
 }
 
 /// Why a pod, or the node, gives no process or not all of them.

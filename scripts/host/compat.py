@@ -71,7 +71,15 @@ def pytorch(agent: str, python: str, abstract_socket: bool) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         rig = Rig(agent, folder, abstract_socket)
         with rig.daemon(), rig.job(python) as pid:
-            return all([check(label, rig, [pid], way) for way in (WAYS if abstract_socket else NEEDED[:1])])
+            passed = [check(label, rig, [pid], way) for way in (WAYS if abstract_socket else NEEDED[:1])]
+            return all([*passed, warns_if_old(label, rig)])
+
+
+def warns_if_old(label: str, rig: Rig) -> bool:
+    """`ps` must warn of 2.5, and of no later release."""
+    warns = "too old for KINETO_USE_DAEMON" in rig.dyno("ps").stderr
+    print(f"{label} ps: {'warns' if warns else 'does not warn'} of its version", flush=True)
+    return warns == label.startswith("torch 2.5.")
 
 
 def first_cuda_call(python: str, **env: str) -> str:

@@ -166,8 +166,11 @@ fn list_files(heading: &str, outcomes: &[Outcome]) -> anyhow::Result<()> {
 }
 
 fn ps(stream: &mut TcpStream) -> anyhow::Result<()> {
-    let processes: Vec<ProcessInfo> =
-        serde_json::from_value(exchange(stream, &Call::GetProcesses)?["processes"].take())?;
+    let mut reply = exchange(stream, &Call::GetProcesses)?;
+    let processes: Vec<ProcessInfo> = serde_json::from_value(reply["processes"].take())?;
+    for warning in reply["warnings"].as_array().into_iter().flatten().filter_map(Value::as_str) {
+        writeln!(io::stderr(), "warning: {warning}")?;
+    }
     say("PID       JOB ID      RANK   ROLE       BUSY   NPU")?;
     processes.into_iter().try_for_each(|ProcessInfo { pid, job_id, rank, role, busy, npu, .. }| {
         let rank = rank.map_or_else(|| "-".to_owned(), |rank| rank.to_string());

@@ -12,6 +12,7 @@ mod gflags;
 mod probes;
 mod request;
 mod rpc;
+mod running;
 mod settings;
 
 pub use command_line::{is_asked_for, main};

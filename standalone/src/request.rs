@@ -1,16 +1,14 @@
-//! `setKinetOnDemandRequest`: from a caller's config to orders, as the operator would give them.
+//! `setKinetOnDemandRequest`: reads a caller's config, and chooses the processes to trace.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
-use gputrace_kineto::rpc::{self, OnDemand, Outcome, Reply};
-use gputrace_kineto::{Config, TICK, TraceId};
-use gputrace_node::capture::destination::{Caller, Destination};
+use gputrace_kineto::rpc::{OnDemand, Outcome, Reply};
+use gputrace_kineto::{Config, TraceId};
+use gputrace_node::capture::destination::Caller;
 use gputrace_node::capture::kineto::delivery::Delivery;
 use gputrace_node::capture::kineto::survey::{self, Match};
 use gputrace_node::capture::service::Captures;
-use gputrace_node::change::Report;
 use gputrace_node::daemon::base_config::BaseConfig;
 use gputrace_node::daemon::registry::Registry;
 use gputrace_node::host::folder::open_in_root;
@@ -18,13 +16,11 @@ use gputrace_node::host::process::from_wire;
 use gputrace_node::host::watchdog::Subject;
 use gputrace_node::pods::LOCAL_NAMESPACE;
 use gputrace_node::processes::census::{Census, Group};
-use gputrace_protocol::limits::{DEFAULT_DURATION, DEFAULT_TIMEOUT, DEFAULT_WARMUP, MAX_ATTEMPTS, MAX_WAIT};
-use gputrace_protocol::schedule::start_time;
-use gputrace_protocol::{
-    Candidate, CaptureKind, Failure, Order, Purpose, Reason, RecordOptions, RequestRef, SurveyRequest,
-    TraceEntry, TraceState, Window, since,
-};
+use gputrace_protocol::limits::MAX_WAIT;
+use gputrace_protocol::{Candidate, Failure, Reason, RequestRef, SurveyRequest, since};
 use jiff::Timestamp;
+
+use crate::running::{Running, chosen_start};
 
 /// libkineto's name for a trace that is given none.
 const DEFAULT_FILE: &str = "/tmp/libkineto_activities.json";
@@ -36,17 +32,6 @@ pub struct Tracer {
     pub registry: Arc<Registry>,
     pub base_config: Arc<BaseConfig>,
     pub ignore_headroom: bool,
-}
-
-/// A trace that is being watched.
-pub struct Running<'a> {
-    tracer: &'a Tracer,
-    question: SurveyRequest,
-    caller: Caller,
-    ignore_headroom: bool,
-    processes: Vec<Candidate>,
-    /// Those that could not have written the file.
-    refused: Vec<Outcome>,
 }
 
 /// Whether we can see a process's trace through.
@@ -105,9 +90,18 @@ impl Tracer {
 
         let ignore_headroom =
             self.ignore_headroom || call.gputrace.is_some_and(|wishes| wishes.ignore_headroom);
-        let running = Running { tracer: self, question, caller, ignore_headroom, processes, refused };
-        let report = if running.processes.is_empty() { Report::default() } else { running.order(1)? };
-        let outcomes = running.outcomes(&report);
+        let mut running = Running {
+            census: &self.census,
+            captures: &self.captures,
+            question,
+            caller,
+            ignore_headroom,
+            processes,
+            refused,
+            attempt: 0,
+            warnings: Vec::new(),
+        };
+        let outcomes = running.start()?;
         let watched = || outcomes.iter().filter(|outcome| outcome.error.is_none()).map(|outcome| outcome.pid);
         let is_watched = watched().next().is_some();
         reply.activity_profilers_triggered.extend(watched());
@@ -162,7 +156,7 @@ fn read_config(base: gputrace_kineto::Settings, config: &str) -> anyhow::Result<
         file.strip_suffix(".json").is_some(),
         "the log file's name must end in .json, before which the pid goes"
     );
-    if let Some(start) = settings.start.map(at).filter(|_| settings.iterations.is_none()) {
+    if let Some(start) = chosen_start(&settings) {
         let now = Timestamp::now();
         ensure!(
             start > now && since(now, start) <= MAX_WAIT,
@@ -184,89 +178,4 @@ fn choose(matches: Vec<Match>, limit: usize) -> (Reply, Vec<Candidate>) {
         }
     }
     (reply, chosen)
-}
-
-fn at(millis: u64) -> Timestamp {
-    Timestamp::from_millisecond(millis.cast_signed()).unwrap_or_default()
-}
-
-impl Running<'_> {
-    fn order(&self, attempt: i32) -> anyhow::Result<Report> {
-        let (now, settings) = (Timestamp::now(), &self.caller.settings);
-        let (warmup, duration) =
-            (settings.warmup.unwrap_or(DEFAULT_WARMUP), settings.duration.unwrap_or(DEFAULT_DURATION));
-        let earliest = |warmup| {
-            start_time(&self.processes.iter().collect::<Vec<_>>(), warmup, now, Duration::ZERO, attempt)
-        };
-        let (window, end) = match (settings.iterations, settings.start.map(at)) {
-            (Some(count), _) => (Window::Steps { count, align: settings.align.unwrap_or(1).max(1) }, now),
-            (None, Some(start)) => {
-                // The caller's time holds, even if that leaves less of the warm-up.
-                let room =
-                    TICK * since(earliest(Duration::ZERO), start).as_secs().try_into().unwrap_or(u32::MAX);
-                (Window::Timed { start, warmup: warmup.min(room), duration }, start.max(now) + duration)
-            }
-            (None, None) => {
-                (Window::Timed { start: earliest(warmup), warmup, duration }, earliest(warmup) + duration)
-            }
-        };
-        let order = Order {
-            namespace_uid: None,
-            erase_with_request: false,
-            kind: CaptureKind::Trace,
-            request: self.question.request.clone(),
-            attempt,
-            purpose: Purpose::BatchedTrace,
-            processes: self.processes.clone(),
-            window,
-            record: RecordOptions::default(),
-            ignore_headroom: self.ignore_headroom,
-            deadline: end + DEFAULT_TIMEOUT,
-        };
-        self.tracer.captures.accept(order, Destination::Caller(self.caller.clone().into()))
-    }
-
-    fn outcomes(&self, report: &Report) -> Vec<Outcome> {
-        let outcome = |trace: &TraceEntry| {
-            let message =
-                report.traces.iter().find(|other| other.reason == trace.reason && !other.message.is_empty());
-            let error = trace
-                .reason
-                .map(|reason| format!("{reason}: {}", message.map_or("", |other| &other.message)));
-            let file = if trace.state == TraceState::Stored {
-                trace.path.clone()
-            } else {
-                rpc::trace_file(&self.caller.file, trace.pid)
-            };
-            Outcome {
-                pid: trace.pid,
-                file: error.is_none().then_some(file),
-                error,
-                warnings: report.warnings.clone(),
-            }
-        };
-        report.traces.iter().map(outcome).chain(self.refused.clone()).collect()
-    }
-
-    /// Waits for the outcomes. It tries again while no process records.
-    pub fn finish(mut self) -> Vec<Outcome> {
-        loop {
-            let report =
-                self.tracer.captures.wait_until_settled(&self.question.request.uid).unwrap_or_default();
-            let may_retry = (1..MAX_ATTEMPTS).contains(&report.attempt)
-                && self.caller.settings.start.is_none()
-                && report.traces.iter().all(|trace| trace.retryable);
-            if !may_retry || !self.order_again(report.attempt + 1) {
-                return self.outcomes(&report);
-            }
-        }
-    }
-
-    /// Orders the processes that still poll once more, and says whether the order was taken.
-    fn order_again(&mut self, attempt: i32) -> bool {
-        let fresh = survey::matches(&self.tracer.find(&self.question), &self.question.pids);
-        let was_ordered = |found: &Candidate| self.processes.iter().any(|old| old.process == found.process);
-        self.processes = fresh.into_iter().map(|found| found.candidate).filter(was_ordered).collect();
-        !self.processes.is_empty() && self.order(attempt).is_ok_and(|report| report.attempt == attempt)
-    }
 }

@@ -10,6 +10,7 @@ use gputrace_kineto::wire::NpuSubject;
 use gputrace_node::capture::kineto::listing;
 use gputrace_node::daemon::registry::Polling;
 use gputrace_node::pods::LOCAL_NAMESPACE;
+use gputrace_node::processes::software;
 use gputrace_node::telemetry::gpus::Gpus;
 use gputrace_protocol::{RequestRef, SurveyRequest};
 use serde_json::{Value, json};
@@ -54,7 +55,8 @@ impl Rpc {
             Call::GetProcesses => {
                 let request = RequestRef { namespace: LOCAL_NAMESPACE.into(), ..RequestRef::default() };
                 let groups = self.tracer.find(&SurveyRequest { request, ..SurveyRequest::default() });
-                json!({"processes": listing::list(&groups)})
+                let builds = software::builds(&groups, &self.tracer.census.watchdog);
+                json!({"processes": listing::list(&groups, &builds), "warnings": software::version_warnings(&builds)})
             }
             Call::Other => bail!(
                 "gputrace does not offer that call. It has getStatus, getVersion, setKinetOnDemandRequest, getProcesses \

@@ -69,7 +69,7 @@ def watch_for_traces():
     seen = set()
     while True:
         for name in set(glob.glob(f"{FOLDER}/gputrace-*.tmp")) - seen:
-            if ".probe" not in name:
+            if ".probe" not in name and ".sample" not in name:
                 seen.add(name)
                 threading.Thread(target=on_trace, args=(name, len(seen)), daemon=True).start()
         time.sleep(0.02)

@@ -56,7 +56,7 @@ spec:
                   records cannot be stopped, and its trace is listed when it ends.
                 type: boolean
               duration:
-                description: "How long to record, such as `500ms`, `1.5s` or `1m30s`: from 1ms to 10m. Without this and `iterations`, the trace lasts 500ms."
+                description: "How long to record, such as `500ms`, `1.5s` or `1m30s`: from 1ms to 10m. Without this and `iterations`, the trace lasts 3s on a GPU and otherwise 500ms, or less if that does not fit."
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
@@ -67,10 +67,11 @@ spec:
               ignoreHeadroom:
                 description: >-
                   Trace even when that may take the pod past its memory or ephemeral-storage
-                  limit, which gets it killed or evicted.
+                  limit, which gets it killed or evicted, or may fill the volume that the trace is
+                  written to.
                 type: boolean
               iterations:
-                description: "How many optimizer steps to record, in place of `duration`: from 1 to 1000. It needs a process that calls `optimizer.step()`."
+                description: "How many whole training steps to record, in place of `duration`: from 1 to 1000. It needs a process that calls `optimizer.step()`, once or several times in a step."
                 format: int32
                 maximum: 2147483647.0
                 minimum: -2147483648.0
@@ -303,7 +304,7 @@ spec:
                 description: >-
                   How long the profiler runs before it records, so that its own start does not
                   show in the trace. Whole seconds from 0s to 60s, for a trace by duration. The
-                  default is 1s.
+                  default is 1s, and at least 5s while CUPTI has yet to attach.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
@@ -339,7 +340,7 @@ spec:
               attempt:
                 description: >-
                   How often the request was sent to its processes. It is sent again, up to 3
-                  times in all, only when none of them recorded.
+                  times in all, when one of them missed its start or began late.
                 format: int32
                 maximum: 2147483647.0
                 minimum: -2147483648.0
@@ -502,7 +503,9 @@ spec:
                             description: Why there is no trace.
                             type: string
                           retryable:
-                            description: True when nothing was recorded, and another attempt may do better.
+                            description: >-
+                              True when the process missed its start or began late, and another attempt may
+                              do better.
                             type: boolean
                           sha256:
                             description: The SHA-256 of that file, in hex.

@@ -23,10 +23,12 @@ spec:
          {{- if .Values.injection.teardownCupti }}
          ['TEARDOWN_CUPTI', '1', ''],
          {{- end }}
+         ['VLLM_WORKER_MULTIPROC_METHOD', 'spawn', ''],
          ['KINETO_CONFIG', '/etc/gputrace/libkineto.conf', '/etc/gputrace'],
          ['KINETO_ONDEMAND_TRACE_DIR', '/var/gputrace', '/var/gputrace']]
   mutations:
-    # Each row of variables.env is a name, its value, and the mount that it needs.
+    # Each row of variables.env is a name, its value, and the mount that it needs. KINETO_USE_DAEMON
+    # starts CUDA at `import torch`, after which a worker that vLLM forks could not use it.
     - patchType: ApplyConfiguration
       applyConfiguration:
         expression: >-

@@ -49,6 +49,8 @@ enum Link {
     Policy,
     Target,
     Agent,
+    #[strum(serialize = "PyTorch")]
+    PyTorch,
     Variable,
     Poll,
     #[strum(serialize = "trace folder")]
@@ -65,7 +67,7 @@ enum State {
     Ok,
     Warning,
     Broken,
-    /// An earlier link is broken.
+    /// An earlier link is broken, or there is nothing to judge it by.
     Skipped,
 }
 
@@ -184,7 +186,12 @@ impl Checks {
                 .collect::<Vec<_>>()
         };
         let (polls, answered) = (!found.processes.is_empty(), !found.agents.is_empty());
-        let is_set = polls || found.problems.iter().any(|problem| link_of(problem.reason) == Link::Poll);
+        let is_set = polls
+            || found
+                .problems
+                .iter()
+                .chain(&found.starting)
+                .any(|problem| link_of(problem.reason) == Link::Poll);
         for (link, known, fine) in [
             (Link::Target, true, "runs".to_owned()),
             (Link::Agent, answered, format!("answers on {}", counted(found.agents.len(), "node"))),
@@ -199,7 +206,17 @@ impl Checks {
         ] {
             self.judge(link, State::Broken, faults(link), known.then_some(fine));
         }
-        if !polls && found.problems.is_empty() && target.subject().is_some() {
+        for link in
+            [Link::Target, Link::Variable, Link::Poll].into_iter().filter(|&link| faults(link).is_empty())
+        {
+            let starting = found.starting.iter().filter(|pod| link_of(pod.reason) == link);
+            self.judge(link, State::Warning, starting.map(ps::still_starting).collect(), None);
+        }
+        let versions: BTreeSet<_> =
+            found.processes.iter().filter_map(|process| process.pytorch.as_deref()).collect();
+        let versions = (!versions.is_empty()).then(|| Vec::from_iter(versions).join(", "));
+        self.judge(Link::PyTorch, State::Warning, found.version_warnings.clone(), versions);
+        if !polls && found.problems.is_empty() && found.starting.is_empty() && target.subject().is_some() {
             let fault = "No process matches. Compare --ranks and --pids with `kubectl gputrace ps`.";
             self.judge(Link::Poll, State::Broken, vec![fault.into()], None);
         }

@@ -26,7 +26,7 @@ Examples:
   kubectl gputrace run -l app=server --duration 2s --record shapes --dry-run > trace.yaml")]
 #[expect(clippy::struct_excessive_bools, reason = "independent switches")]
 pub struct Run {
-    /// How long to record, such as 500ms (the default), 1.5s or 1m30s.
+    /// How long to record, such as 500ms, 1.5s or 1m30s. The default is 3s on a GPU, and otherwise 500ms.
     #[arg(long, value_parser = target::duration, conflicts_with = "iterations")]
     duration: Option<GoDuration>,
 
@@ -34,7 +34,7 @@ pub struct Run {
     #[arg(long, value_name = "N")]
     iterations: Option<u32>,
 
-    /// Whole seconds for which the profiler runs before it records [default: 1s].
+    /// Whole seconds for which the profiler runs before it records. The default is 1s, or 5s until CUPTI has attached.
     #[arg(long, value_parser = target::duration, conflicts_with = "iterations")]
     warmup: Option<GoDuration>,
 

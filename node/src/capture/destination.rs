@@ -11,7 +11,7 @@ pub enum Destination {
     Status,
     /// The files go into the store, and the operator takes the entry from the event stream.
     Operator,
-    /// The trace only measures a step, which shows in the next survey. No file is kept.
+    /// The trace is only a sample, whose figures show in the next survey. No file is kept.
     Measurement,
     /// The files go where a caller of dynolog's RPC asked for them.
     Caller(Box<Caller>),

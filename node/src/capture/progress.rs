@@ -1,12 +1,14 @@
 //! How far an order has come. The journal holds this, so a new field needs a default.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use gputrace_kineto::ProcessId;
+use gputrace_protocol::limits::MAX_ATTEMPTS;
 use gputrace_protocol::storage::{ArtifactKind, TraceInfo};
 use gputrace_protocol::{
-    Candidate, CaptureKind, Failure, Order, Reason, StepMeasurement, TraceEntry, TraceState, Window,
-    WithdrawalCause,
+    Candidate, CaptureKind, Failure, Order, ProcessRef, Purpose, Reason, Samples, StepMeasurement,
+    TraceEntry, TraceState, Window, WithdrawalCause,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -41,6 +43,7 @@ pub struct Progress {
 /// One process's part of an order.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct ProcessProgress {
     #[serde(rename = "process")]
     pub candidate: Candidate,
@@ -55,15 +58,38 @@ pub struct ProcessProgress {
     /// The start and the length of the window that the trace says it recorded.
     pub recorded: Option<(Timestamp, Duration)>,
     pub entry: TraceEntry,
+    /// Its profiler attaches at this trace, which may make it late.
+    #[serde(default)]
+    pub will_attach: bool,
+    /// The memory that the trace may add to it, in bytes.
+    #[serde(default)]
+    pub memory_cost: u64,
+    /// Its trace of an earlier attempt. It is listed again if this attempt gives none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fallback: Option<Box<Fallback>>,
     /// Nothing of it is left in the pod, and the process is free.
     pub released: bool,
 }
 
+/// A stored trace that a later attempt may replace.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Fallback {
+    pub entry: TraceEntry,
+    recorded: Option<(Timestamp, Duration)>,
+}
+
 /// Why a process gave nothing.
+#[derive(Clone)]
 pub struct Setback {
     pub failure: Failure,
-    /// Nothing was recorded, and another attempt may do better.
+    /// Another attempt may do better.
     pub is_retryable: bool,
+}
+
+impl From<Failure> for Setback {
+    fn from(failure: Failure) -> Self {
+        Self::lasting(failure)
+    }
 }
 
 impl Setback {
@@ -84,6 +110,12 @@ impl ProcessProgress {
     }
 
     pub fn fail(&mut self, Setback { failure, is_retryable }: Setback) {
+        if let Some(fallback) = &self.fallback {
+            self.entry = TraceEntry { retryable: is_retryable, ..fallback.entry.clone() };
+            self.recorded = fallback.recorded;
+            return;
+        }
+        self.candidate.samples.misses += i32::from(is_retryable);
         // It did get the request, and what looked like a dropped attempt was the beginning of its end.
         let Failure { reason, message } =
             if failure.reason == Reason::ProcessGone && self.was_handed_earlier { exited() } else { failure };
@@ -95,6 +127,16 @@ impl ProcessProgress {
             trace_id: String::new(),
             ..self.entry.clone()
         };
+    }
+
+    /// Whether its entry names a file.
+    fn has_trace(&self) -> bool {
+        !self.entry.path.is_empty()
+    }
+
+    /// Whether its entry lists the trace of an earlier attempt.
+    fn has_fallen_back(&self) -> bool {
+        self.fallback.as_ref().is_some_and(|fallback| fallback.entry.trace_id == self.entry.trace_id)
     }
 
     /// `Stored` or the reason, for the log and the metrics.
@@ -122,13 +164,26 @@ impl Progress {
         }
     }
 
-    /// Carries over which processes got the config of the attempt before.
+    /// Carries over what the attempt before has left: who got its config, and its traces or samples.
     pub fn follow_on(&mut self, earlier: &Self) {
-        let handed =
-            earlier.processes.iter().filter(|process| process.handed.is_some() || process.was_handed_earlier);
-        let handed: std::collections::HashSet<_> = handed.map(ProcessProgress::id).collect();
+        let mut earlier: BTreeMap<_, _> =
+            earlier.processes.iter().map(|process| (process.id(), process)).collect();
+        let fallback = |before: &ProcessProgress| {
+            before
+                .has_trace()
+                .then(|| Box::new(Fallback { entry: before.entry.clone(), recorded: before.recorded }))
+        };
         for process in &mut self.processes {
-            process.was_handed_earlier = handed.contains(&process.id());
+            let Some(before) = earlier.remove(&process.id()) else { continue };
+            process.was_handed_earlier = before.handed.is_some() || before.was_handed_earlier;
+            process.fallback = fallback(before);
+        }
+        let is_sampling = self.order.purpose == Purpose::Pacing;
+        for before in earlier.into_values().filter(|before| is_sampling || before.has_trace()) {
+            let mut kept = ProcessProgress { fallback: fallback(before), ..before.clone() };
+            // Its trace is now from another time than those of the other nodes.
+            kept.entry.retryable |= !is_sampling;
+            self.processes.push(kept);
         }
     }
 
@@ -204,10 +259,17 @@ impl Progress {
             }
         }
         let starts = || self.processes.iter().filter_map(|process| Some(process.recorded?.0));
+        let mut warnings = self.warnings.clone();
+        if self.processes.iter().any(ProcessProgress::has_fallen_back) {
+            warnings.push(
+                "A process gave no trace at the last attempt, so its trace of an earlier attempt is listed."
+                    .to_owned(),
+            );
+        }
         Report {
             attempt: self.order.attempt,
             traces,
-            warnings: self.warnings.clone(),
+            warnings,
             stored: self.stored,
             upload_error: self.upload_error.clone(),
             first_start: starts().min(),
@@ -221,7 +283,20 @@ impl Progress {
         }
     }
 
-    /// The outcome of an order that only measures a step.
+    /// What an order for samples, and those before it, have shown of each process, and why it cannot be traced.
+    pub fn samples(&self) -> BTreeMap<ProcessRef, (Samples, Option<Failure>)> {
+        let of = |ProcessProgress { candidate, entry, .. }: &ProcessProgress| {
+            let is_final = !entry.retryable || candidate.samples.misses >= MAX_ATTEMPTS;
+            let failure = entry
+                .reason
+                .filter(|_| is_final)
+                .map(|reason| Failure { reason, message: entry.message.clone() });
+            (candidate.process, (candidate.samples, failure))
+        };
+        self.processes.iter().map(of).collect()
+    }
+
+    /// The outcome of an order that only measures a step, for an operator of release 1.
     pub fn measurement(&self) -> StepMeasurement {
         match (self.processes.first(), self.order.window) {
             (Some(process), _) if !process.entry.is_settled() => StepMeasurement::Running,
@@ -283,8 +358,27 @@ mod tests {
     }
 
     #[test]
+    fn a_trace_stays_listed_until_a_later_attempt_replaces_it() {
+        let first: Progress = serde_json::from_str(FIRST_RELEASE).unwrap();
+        let retry = |processes| {
+            let mut retry = Progress::new(Order { processes, ..first.order.clone() }, Destination::Status);
+            retry.follow_on(&first);
+            retry
+        };
+        let mut dropped = retry(vec![first.processes[0].candidate.clone()]);
+        assert_eq!(dropped.report().traces[0].state, TraceState::Waiting);
+        dropped.processes[0].fail(Setback::passing(Reason::RequestDropped.because("Dropped")));
+        for report in [dropped.report(), retry(Vec::new()).report()] {
+            let [trace] = &report.traces[..] else { panic!("{report:?}") };
+            assert_eq!((trace.state, trace.path.as_str(), trace.retryable), (TraceState::Stored, "/a", true));
+            assert!(report.warnings[0].contains("earlier attempt") && report.first_start.is_some());
+        }
+    }
+
+    #[test]
     fn a_process_that_is_gone_at_the_retry_did_get_the_request() {
-        let earlier: Progress = serde_json::from_str(FIRST_RELEASE).unwrap();
+        let mut earlier: Progress = serde_json::from_str(FIRST_RELEASE).unwrap();
+        earlier.processes[0].entry.path.clear();
         let processes = vec![earlier.processes[0].candidate.clone(), Candidate::default()];
         let mut retry = Progress::new(Order { processes, ..earlier.order.clone() }, Destination::Status);
         retry.follow_on(&earlier);

@@ -9,7 +9,7 @@ use anyhow::ensure;
 use gputrace_protocol::limits::MAX_PROCESSES;
 use gputrace_protocol::storage::{FileKey, StorageState, is_name};
 use gputrace_protocol::{
-    CaptureKind, Order, Purpose, RequestRef, StepMeasurement, TraceEntry, Window, Withdrawal,
+    Candidate, CaptureKind, Order, Purpose, RequestRef, Sampling, StepMeasurement, Window, Withdrawal,
     WithdrawalCause, since,
 };
 use jiff::Timestamp;
@@ -116,6 +116,7 @@ impl Captures {
             match fit {
                 Ok(fit) => {
                     process.folder.clone_from(&fit.folder.path);
+                    (process.will_attach, process.memory_cost) = (fit.will_attach, fit.memory_cost);
                     (process.holds_gpu, process.entry.trace_id) = (fit.holds_gpu, fit.trace.to_string());
                     beginnings.push((index, Beginning::Fresh { folder: fit.folder, trace: fit.trace }));
                 }
@@ -134,6 +135,9 @@ impl Captures {
                 // Without the journal, a restarted agent would leave the trace in the pod.
                 Err(error) => part.refuse(Setback::lasting(self.tools.store.failure(error))),
             }
+        }
+        if capture.read(Progress::awaits_upload) {
+            (self.tools.listener)(Change::UploadDue);
         }
         capture.report()
     }
@@ -247,10 +251,35 @@ impl Captures {
         Some(self.get(&Key::Measurement(uid.into()))?.read(Progress::measurement))
     }
 
+    /// How far a request's samples have come. Ask before the processes are listed: once the samples
+    /// no longer run, the processes are free.
+    pub fn sampling(&self, uid: &str) -> Sampling {
+        let of =
+            |progress: &Progress| Sampling { round: progress.order.attempt, is_running: progress.is_open() };
+        self.get(&Key::Measurement(uid.into())).map(|capture| capture.read(of)).unwrap_or_default()
+    }
+
+    /// Adds to each process all that a plan needs: its limits, and what this request's samples have shown.
+    pub fn appraise(&self, request: &RequestRef, processes: &mut [Candidate]) {
+        self.preflight.appraise(request, processes);
+        let Some(capture) = self.get(&Key::Measurement(request.uid.clone())) else { return };
+        let mut samples = capture.read(Progress::samples);
+        for process in processes {
+            (process.samples, process.refusal) = samples.remove(&process.process).unwrap_or_default();
+        }
+    }
+
+    /// Waits until a request's latest samples have freed their processes, or have been given up.
+    pub fn wait_for_samples(&self, uid: &str) {
+        if let Some(capture) = self.get(&Key::Measurement(uid.into())) {
+            capture.wait_for(|progress| !progress.is_open() || progress.abandoned.is_some());
+        }
+    }
+
     /// Waits until every process of a request's latest attempt is settled.
     pub fn wait_until_settled(&self, uid: &str) -> Option<Report> {
         let capture = self.get(&Key::Capture(uid.into()))?;
-        Some(capture.wait_for(|report| report.traces.iter().all(TraceEntry::is_settled)))
+        Some(capture.wait_for(|progress| progress.processes.iter().all(|process| process.entry.is_settled())))
     }
 
     /// The reports that the operator takes from the event stream.
@@ -284,7 +313,7 @@ impl Captures {
         on_node
             .iter()
             .filter(|artifact| artifact.key == *key)
-            .for_each(|artifact| artifact.mark(Location::Lost));
+            .for_each(|artifact| _ = artifact.mark(Location::Lost));
     }
 
     fn artifacts(&self, is_wanted: fn(StorageState) -> bool) -> Vec<StoredArtifact> {

@@ -45,10 +45,10 @@ impl Capture {
         change(&mut state.progress);
         let saved = self.journal.save(&state.progress);
         state.is_saved = saved.is_ok();
+        self.changed.notify_all();
         let report = state.progress.report();
         if report != state.report {
             state.report = report.clone();
-            self.changed.notify_all();
             let order = &state.progress.order;
             (self.listener)(Change::Report {
                 request: order.request.clone(),
@@ -73,10 +73,10 @@ impl Capture {
         state.is_saved = state.is_saved || self.journal.save(&state.progress).is_ok();
     }
 
-    /// Waits for a report that passes the test.
-    pub fn wait_for(&self, is_wanted: impl Fn(&Report) -> bool) -> Report {
+    /// Waits until the progress passes the test, and gives its report.
+    pub fn wait_for(&self, is_wanted: impl Fn(&Progress) -> bool) -> Report {
         let mut state = self.state.lock();
-        self.changed.wait_while(&mut state, |state| !is_wanted(&state.report));
+        self.changed.wait_while(&mut state, |state| !is_wanted(&state.progress));
         state.report.clone()
     }
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use gputrace_protocol::clip;
 use gputrace_protocol::storage::{FileKey, StorageState, TraceInfo};
+use gputrace_protocol::{TraceEntry, clip};
 use jiff::Timestamp;
 
 use crate::capture::state::Capture;
@@ -16,7 +16,6 @@ pub struct StoredArtifact {
     /// What belongs in its `.info` file.
     pub info: TraceInfo,
     capture: Arc<Capture>,
-    index: usize,
 }
 
 /// Where an artifact is now.
@@ -40,11 +39,10 @@ impl StoredArtifact {
     ) -> Vec<Self> {
         capture.read(|progress| {
             let entries = progress.processes.iter().map(|process| &process.entry).enumerate();
-            let describe = |(index, entry): (usize, &gputrace_protocol::TraceEntry)| Self {
+            let describe = |(index, entry): (usize, &TraceEntry)| Self {
                 key: progress.order.request.file(entry.file_name()),
                 info: progress.info(node, index),
                 capture: Arc::clone(capture),
-                index,
             };
             entries
                 .filter(|(_, entry)| !entry.sha256.is_empty() && is_wanted(entry.storage))
@@ -53,10 +51,17 @@ impl StoredArtifact {
         })
     }
 
-    /// Notes where it is, in its entry.
-    pub fn mark(&self, location: Location<'_>) {
+    /// Notes where it is, in its entry. Gives false if a later attempt has taken that entry.
+    pub fn mark(&self, location: Location<'_>) -> bool {
+        let mut is_listed = false;
         self.capture.update(|progress| {
-            let Some(process) = progress.processes.get_mut(self.index) else { return };
+            let is_its = |entry: &TraceEntry| {
+                entry.sha256 == self.info.trace.sha256 && entry.file_name() == self.key.file
+            };
+            let Some(process) = progress.processes.iter_mut().find(|process| is_its(&process.entry)) else {
+                return;
+            };
+            is_listed = true;
             progress.upload_error.clear();
             progress.changed = Timestamp::now();
             process.entry.storage = match location {
@@ -72,5 +77,6 @@ impl StoredArtifact {
                 }
             };
         });
+        is_listed
     }
 }

@@ -7,6 +7,8 @@ use gputrace_kineto::TICK;
 use gputrace_protocol::since;
 use jiff::Timestamp;
 
+use crate::host::process;
+
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(5);
 const REMEMBERED_POLLS: usize = 4;
 
@@ -23,9 +25,14 @@ const MAX_HOLD_BACK: Duration = Duration::from_millis(27);
 const GROWTH_PAGES: u64 = 256;
 const GROWTH_PERIOD: Duration = Duration::from_millis(2500);
 
+/// The use of CPU is averaged over one to two of these.
+const CPU_PERIOD: Duration = Duration::from_secs(30);
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Usage {
     pub cpu_ticks: u64,
+    /// How long its main thread has waited for a core.
+    pub waited: Duration,
     pub resident_pages: u64,
 }
 
@@ -35,6 +42,8 @@ pub struct Cadence {
     polls: VecDeque<Timestamp>,
     /// The recent polls that were followed by a look at the process, with what it had used by then.
     usage: VecDeque<(Timestamp, Usage)>,
+    /// Two older looks, a [`CPU_PERIOD`] apart. The first is taken when the process has settled.
+    landmarks: Option<[(Timestamp, Usage); 2]>,
     /// A late reply may lie unread in the client's socket.
     backlog: bool,
 }
@@ -52,7 +61,21 @@ impl Cadence {
         if self.usage.len() == REMEMBERED_POLLS {
             self.usage.pop_front();
         }
-        self.usage.push_back((self.last_poll(), usage));
+        let look = (self.last_poll(), usage);
+        self.usage.push_back(look);
+        self.landmarks = match self.landmarks {
+            None if self.has_settled() => self.usage.front().map(|&oldest| [oldest; 2]),
+            Some([_, newer]) if since(newer.0, look.0) >= CPU_PERIOD => Some([newer, look]),
+            unchanged => unchanged,
+        };
+    }
+
+    /// The CPU that the process used or waited for over the last minute at most, in percent of one core. Its start-up is left out.
+    pub fn cpu_percent(&self) -> Option<u32> {
+        let (from, earlier) = self.landmarks.map(|[older, _]| older).or(self.usage.front().copied())?;
+        let (to, latest) = self.usage.back()?;
+        let used = process::from_ticks(latest.cpu_ticks.saturating_sub(earlier.cpu_ticks));
+        percent(used + latest.waited.saturating_sub(earlier.waited), since(from, *to))
     }
 
     /// Whether to answer a poll of this age. One that goes unanswered drains a backlog.
@@ -111,6 +134,10 @@ impl Cadence {
     }
 }
 
+pub fn percent(part: Duration, whole: Duration) -> Option<u32> {
+    (part.as_millis() * 100).checked_div(whole.as_millis())?.try_into().ok()
+}
+
 /// How long after a poll to send a process its first config.
 ///
 /// Its profiler thread starts when it reads that config, and ticks each second from then on. It
@@ -133,7 +160,7 @@ mod tests {
         let mut cadence = Cadence::default();
         for &(millis, ticks) in polls {
             cadence.note(at(millis));
-            cadence.note_usage(Usage { cpu_ticks: ticks, resident_pages: ticks });
+            cadence.note_usage(Usage { cpu_ticks: ticks, resident_pages: ticks, ..Usage::default() });
         }
         cadence
     }
@@ -173,6 +200,18 @@ mod tests {
         assert!(cadence(&[(0, 0), (5000, 9000), (10_000, 9100)]).has_settled());
         assert!(!cadence(&[(0, 0), (1000, 9000), (2000, 9000), (3000, 9000)]).has_settled());
         assert!(!cadence(&[(0, 0), (1000, 0)]).has_settled());
+    }
+
+    #[test]
+    fn the_use_of_cpu_spans_bursts_and_leaves_out_the_start() {
+        let mut cadence = cadence(&[(0, 0), (1000, 9000)]);
+        let mut cpu_ticks = 9000;
+        for second in 2..=50 {
+            cpu_ticks += if (20..30).contains(&second) { 100 } else { 0 };
+            cadence.note(at(second * 1000));
+            cadence.note_usage(Usage { cpu_ticks, resident_pages: 9000, ..Usage::default() });
+        }
+        assert_eq!(cadence.cpu_percent(), Some(20));
     }
 
     #[test]

@@ -116,13 +116,16 @@ impl Lookups {
             tracing::debug!(pid = %id.pid, %refusal, "a process is not tracked");
             return self.metrics.count_datagram(DatagramOutcome::Refused);
         }
+        let waited = process::waiting_time(id.pid, "");
         self.registry.update(id, |client| match datagram.message {
             Message::Npu { subject, status, .. } => {
                 client.npu[subject as usize] = Some((datagram.sent, status));
             }
-            _ => client
-                .cadence
-                .note_usage(Usage { cpu_ticks: stat.utime + stat.stime, resident_pages: stat.rss }),
+            _ => client.cadence.note_usage(Usage {
+                cpu_ticks: stat.utime + stat.stime,
+                waited,
+                resident_pages: stat.rss,
+            }),
         });
     }
 }

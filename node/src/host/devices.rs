@@ -1,23 +1,22 @@
-//! A process's NVIDIA device files.
-
-use std::fs;
+//! The GPUs' device files of a process.
 
 use gputrace_kineto::HostPid;
 
 use crate::host::folder::open_in_root;
+use crate::host::process;
 
 /// A pod chooses how many files its `/dev` has.
 const MAX_DEVICES: usize = 2048;
 
-/// Whether the process has an NVIDIA GPU open.
+/// Whether the process has a GPU's device file open, NVIDIA's or AMD's.
+///
+/// That does not prove that it uses the GPU: with `KINETO_USE_DAEMON`, `import torch` opens them.
 pub fn has_gpu_open(pid: HostPid) -> bool {
-    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-    descriptors.filter_map(|fd| fs::read_link(fd.path()).ok()).any(|target| {
-        target
-            .to_str()
-            .and_then(|path| path.strip_prefix("/dev/nvidia"))
-            .is_some_and(|n| n.parse::<u32>().is_ok())
-    })
+    let is_gpu = |path: &str| {
+        path == "/dev/kfd"
+            || path.strip_prefix("/dev/nvidia").is_some_and(|minor| minor.parse::<u32>().is_ok())
+    };
+    process::open_files(pid).any(|target| target.to_str().is_some_and(is_gpu))
 }
 
 /// The N of each `/dev/nvidiaN` that the process has.

@@ -61,6 +61,11 @@ impl Folder {
         free_bytes(&self.directory).unwrap_or(u64::MAX)
     }
 
+    /// The number of its file system.
+    pub fn device(&self) -> u64 {
+        self.directory.metadata().map_or(0, |metadata| metadata.dev())
+    }
+
     pub fn is_in_memory(&self) -> bool {
         rustix::fs::fstatfs(&self.directory).is_ok_and(|stats| stats.f_type == TMPFS_MAGIC)
     }
@@ -87,6 +92,15 @@ impl Folder {
 
     /// Opens a regular file with one name. Anything else of that name is `InvalidData`.
     pub fn open_file(&self, name: &str) -> io::Result<Option<File>> {
+        self.open_regular(name, 1)
+    }
+
+    /// Opens a regular file that may have other names too, as a package manager's files have.
+    pub fn open_linked_file(&self, name: &str) -> io::Result<Option<File>> {
+        self.open_regular(name, u64::MAX)
+    }
+
+    fn open_regular(&self, name: &str, max_links: u64) -> io::Result<Option<File>> {
         // O_PATH opens nothing, so a FIFO cannot block us and a device's driver is not called.
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let found = match openat2(&self.directory, name, flags, Mode::empty(), ResolveFlags::BENEATH) {
@@ -94,7 +108,7 @@ impl Folder {
             found => File::from(found?),
         };
         let metadata = found.metadata()?;
-        if !metadata.is_file() || metadata.nlink() > 1 {
+        if !metadata.is_file() || metadata.nlink() > max_links {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "it is a link, or not a regular file"));
         }
         File::open(handle(&found)).map(Some)

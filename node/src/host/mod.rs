@@ -10,5 +10,6 @@ pub mod folder;
 pub mod namespace;
 pub mod notifier;
 pub mod process;
+pub mod pytorch;
 pub mod space;
 pub mod watchdog;

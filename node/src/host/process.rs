@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use gputrace_kineto::{ContainerPid, HostPid, Lineage, ProcessId, Relative};
@@ -68,8 +69,7 @@ pub fn is_alive(id: ProcessId) -> bool {
 
 pub fn age(id: ProcessId) -> Duration {
     let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
-    uptime
-        .saturating_sub(Duration::from_millis(id.start_time * 1000 / rustix::param::clock_ticks_per_second()))
+    uptime.saturating_sub(from_ticks(id.start_time))
 }
 
 /// The process and its ancestors, from the kernel and not from what the process claims.
@@ -88,14 +88,36 @@ pub fn lineage(pid: HostPid) -> Lineage {
     Lineage(relatives)
 }
 
+/// How long a thread has waited for a core. `thread` is its folder in `/proc/PID`, or empty for the main thread.
+pub fn waiting_time(pid: HostPid, thread: &str) -> Duration {
+    let stats = read(pid, &format!("{thread}/schedstat")).ok();
+    Duration::from_nanos(stats.and_then(|text| text.split(' ').nth(1)?.parse().ok()).unwrap_or(0))
+}
+
+/// The folder of each of its threads, below `/proc/PID`.
+pub fn threads(pid: HostPid) -> impl Iterator<Item = String> {
+    let tasks = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten().take(MAX_THREADS);
+    tasks.map(|task| format!("task/{}", task.file_name().display()))
+}
+
+/// A time that `/proc` gives in clock ticks.
+pub fn from_ticks(ticks: u64) -> Duration {
+    Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second())
+}
+
+/// The paths of what the process has open.
+pub fn open_files(pid: HostPid) -> impl Iterator<Item = PathBuf> {
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    descriptors.filter_map(|descriptor| fs::read_link(descriptor.path()).ok())
+}
+
 pub fn arguments(pid: HostPid) -> Vec<String> {
     read(pid, "cmdline").unwrap_or_default().split_terminator('\0').map(str::to_owned).collect()
 }
 
 pub fn thread_names(pid: HostPid) -> Vec<String> {
-    let tasks = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten().take(MAX_THREADS);
-    tasks
-        .filter_map(|task| Some(fs::read_to_string(task.path().join("comm")).ok()?.trim_end().to_owned()))
+    threads(pid)
+        .filter_map(|thread| Some(read(pid, &format!("{thread}/comm")).ok()?.trim_end().to_owned()))
         .collect()
 }
 

@@ -7,4 +7,5 @@ pub mod holds;
 pub mod learned;
 pub mod process;
 mod ranks;
-mod roles;
+pub(crate) mod roles;
+pub mod software;

@@ -142,7 +142,7 @@ impl Process {
             cadence.note(sent);
             cadence.note_usage(crate::daemon::cadence::Usage {
                 cpu_ticks: ticks * second.cast_unsigned(),
-                resident_pages: 0,
+                ..Default::default()
             });
         }
         self

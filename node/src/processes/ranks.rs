@@ -39,7 +39,8 @@ pub fn assign(processes: &[Process], roles: &[Role]) -> Vec<Option<i32>> {
     processes.iter().zip(roles).zip(&claims).map(sure).collect()
 }
 
-fn claimed(process: &Process) -> Option<i32> {
+/// The rank that its environment names, which may be another process's.
+pub fn claimed(process: &Process) -> Option<i32> {
     VARIABLES.iter().find_map(|name| process.environment.get(name))?.parse().ok().filter(|&rank| rank >= 0)
 }
 

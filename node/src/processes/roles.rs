@@ -135,7 +135,7 @@ impl Family<'_> {
 
     /// Whether it has the threads or the loaders that only a PyTorch worker has.
     fn does_a_workers_job(&self, process: &Process) -> bool {
-        process.threads.iter().any(|thread| WORKER_THREADS.iter().any(|name| thread.starts_with(name)))
+        has_workers_threads(process)
             || process.has_had_loaders
             || self.children(process).any(|child| child.name == LOADER_THREAD)
     }
@@ -152,6 +152,20 @@ impl Family<'_> {
         let pid = process.id.pid;
         self.0.iter().filter(move |other| other.parent == pid)
     }
+}
+
+/// Whether the process has a rank, a process group, a data loader or a GPU, or starts ranks.
+pub fn shows_training(process: &Process) -> bool {
+    process.rank.is_some()
+        || process.holds_gpu
+        || process.has_had_loaders
+        || has_workers_threads(process)
+        || has_local_rank(process)
+        || is_torchrun(process)
+}
+
+fn has_workers_threads(process: &Process) -> bool {
+    process.threads.iter().any(|thread| WORKER_THREADS.iter().any(|name| thread.starts_with(name)))
 }
 
 pub fn is_spawned(process: &Process) -> bool {

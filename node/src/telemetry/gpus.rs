@@ -50,6 +50,11 @@ impl Gpus {
         Ok(Self { watcher })
     }
 
+    /// Whether NVML lists any GPU, and so can tell who uses one.
+    pub fn are_known(&self) -> bool {
+        self.watcher.sample().is_some_and(|sample| !sample.gpus.is_empty())
+    }
+
     /// The GPUs on which the process has a context. An open device file would not do: a forked loader inherits those.
     pub fn held_by(&self, pid: HostPid) -> Vec<HeldGpu> {
         let sample = self.watcher.sample();

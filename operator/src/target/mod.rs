@@ -1,5 +1,6 @@
 //! From a request's target to the pods on each node.
 
+mod helper_pods;
 mod kinds;
 mod near_names;
 mod obstacle;
@@ -9,6 +10,7 @@ mod replicas;
 mod resolved;
 mod resolver;
 
+pub use self::helper_pods::Sign;
 pub use self::obstacle::{Obstacle, Wait};
 pub use self::owners::{is_suspended, outcome};
 pub use self::pods::{Exit, Pod, natural_order};

@@ -19,6 +19,8 @@ use super::obstacle::Wait;
 use super::pods::Pod;
 
 const MAX_DEPTH: usize = 8;
+/// The label of a Ray cluster's pods, and the key by which a RayJob selects a cluster.
+const RAY_CLUSTER: &str = "ray.io/cluster";
 
 pub enum Found {
     Pods {
@@ -69,8 +71,13 @@ pub async fn find(
     let order =
         |kind: &Kind| kinds.iter().position(|known| known.label() == kind.label()).unwrap_or(usize::MAX);
     matches.sort_by_cached_key(|(kind, _)| order(kind));
-    let found = matches.first().map(|(kind, _)| kind.clone());
+    let mut found = matches.first().map(|(kind, _)| kind.clone());
     matches.retain(|(kind, _)| found.as_ref().is_some_and(|found| found.label() == kind.label()));
+    if let Some((kind, cluster)) = search.borrowed_ray_cluster(workload).await? {
+        let is_of_cluster = |pod: &&Arc<Pod>| pod.labels().get(RAY_CLUSTER) == Some(&cluster);
+        matches.extend(pods.iter().filter(is_of_cluster).map(|pod| (kind.clone(), pod)));
+        found = Some(kind);
+    }
     if let Some(kind) = found.as_ref().filter(|_| matches.iter().any(|(_, pod)| !pod.has_ended())) {
         return Ok(Found::Pods {
             kind: kind.resource.kind.clone(),
@@ -156,6 +163,19 @@ impl Search<'_> {
             }
         }
         None
+    }
+
+    /// If the workload is a RayJob that runs on a cluster which it does not own: its kind, and that cluster's name.
+    async fn borrowed_ray_cluster(&mut self, workload: &Workload) -> kube::Result<Option<(Kind, String)>> {
+        let is_ray_job = |kind: &&Kind| kind.is("ray.io", "RayJob") && kind.is_called(&workload.kind);
+        let Some(kind) = self.kinds.iter().find(is_ray_job) else { return Ok(None) };
+        let job = self.api(kind).get(&workload.name).await;
+        // The cluster outlives the job, and may run another by now.
+        let job =
+            self.allowed(kind, job)?.filter(|job| outcome(&job.data).is_none() && !is_suspended(&job.data));
+        Ok(job.and_then(|job| {
+            Some((kind.clone(), job.data["spec"]["clusterSelector"][RAY_CLUSTER].as_str()?.to_owned()))
+        }))
     }
 
     async fn why_no_pods(mut self, workload: &Workload, had_pods: bool) -> kube::Result<Found> {

@@ -43,6 +43,19 @@ struct Spec {
 struct Named {
     name: String,
     image: Option<Box<str>>,
+    #[serde(default, rename = "resources", deserialize_with = "has_gpu_limit")]
+    asks_for_gpus: bool,
+}
+
+/// Reads a container's resources. A device plugin's resource always has a limit.
+fn has_gpu_limit<'de, D: serde::Deserializer<'de>>(resources: D) -> Result<bool, D::Error> {
+    #[derive(Deserialize)]
+    struct Resources {
+        #[serde(default)]
+        limits: serde_json::Map<String, serde_json::Value>,
+    }
+    let is_gpu = |name: &String| name.contains("gpu") || name.starts_with("nvidia.com/");
+    Ok(Resources::deserialize(resources)?.limits.keys().any(is_gpu))
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -101,6 +114,14 @@ impl Pod {
     pub fn is_ready(&self) -> bool {
         let containers = &self.status.container_statuses;
         !self.has_ended() && !containers.is_empty() && containers.iter().all(|container| container.ready)
+    }
+
+    pub fn has_container(&self, name: &str) -> bool {
+        self.spec.containers.iter().any(|container| container.name == name)
+    }
+
+    pub fn asks_for_gpus(&self) -> bool {
+        self.spec.containers.iter().any(|container| container.asks_for_gpus)
     }
 
     pub fn image(&self, container: &str) -> Option<String> {

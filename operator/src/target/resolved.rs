@@ -1,6 +1,6 @@
 //! The pods that a target names at one moment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use gputrace_api::Target;
@@ -8,6 +8,7 @@ use gputrace_protocol::{Failure, PodRef, RequestRef, SurveyRequest};
 use jiff::Timestamp;
 use kube::ResourceExt;
 
+use super::helper_pods::{self, Sign};
 use super::obstacle::{Obstacle, Wait};
 use super::pods::Pod;
 
@@ -16,6 +17,8 @@ pub struct Resolved {
     /// The running pods on each node. `None` for a `node` target.
     pub nodes: BTreeMap<String, Option<Vec<Arc<Pod>>>>,
     pub obstacles: Vec<Obstacle>,
+    /// The pods that `obstacles` names.
+    pub not_running: Vec<Arc<Pod>>,
     /// The pods are replicas of a server, and not ranks of one job.
     pub replicas: bool,
     /// The workload is suspended, or waits in a queue such as Kueue's.
@@ -37,12 +40,21 @@ impl Resolved {
             resolved.suspended |= pod.is_gated();
             match pod.node_or_obstacle(target.container.as_deref(), now) {
                 Ok(node) => resolved.nodes.entry(node).or_default().get_or_insert_default().push(pod),
-                Err(obstacle) => resolved.obstacles.push(obstacle),
+                Err(obstacle) => {
+                    resolved.obstacles.push(obstacle);
+                    resolved.not_running.push(pod);
+                }
             }
         }
         // Labels can match a job that runs, and another that is queued.
         resolved.suspended &= resolved.nodes.is_empty();
         resolved
+    }
+
+    /// The names of the pods that only serve the job. `sign` says what the agents found in the pod of a name.
+    pub fn helpers(&self, sign: impl Fn(&str) -> Sign) -> BTreeSet<String> {
+        let pods = self.nodes.values().flatten().flatten().chain(&self.not_running);
+        helper_pods::helpers(&pods.map(|pod| (&**pod, sign(&pod.name_any()))).collect::<Vec<_>>())
     }
 }
 

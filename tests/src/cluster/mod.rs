@@ -3,6 +3,7 @@
 mod chart;
 mod node;
 mod process;
+mod steps;
 mod trace;
 mod trainer;
 
@@ -10,5 +11,6 @@ pub use chart::{NAMESPACE, chart_values, helm_release, install, patch_agents, un
 pub(crate) use node::TOOLS;
 pub use node::{lab, nodes, on_node, pytorch_image, setting};
 pub use process::{Process, Usage};
+pub use steps::{assert_full_window, assert_whole_steps};
 pub use trace::{events, read_trace};
 pub use trainer::{Trainer, example_job};

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::chart::install;
 use super::node::{nodes, pytorch_image};
 use crate::api;
-use crate::command::{Program, kubectl, repository, until};
+use crate::command::{Program, kubectl, program, repository, until};
 use crate::json::merged;
 use crate::sandbox::Sandbox;
 
@@ -35,6 +35,27 @@ impl Trainer {
             .env("KINETO_USE_DAEMON", "1")
             .env("KINETO_CONFIG", "/workloads/libkineto.conf");
         trainer.volume("workloads", "/workloads", json!({"configMap": {"name": "workloads"}}))
+    }
+
+    /// Two ranks of `shaped.py` with these arguments, which meet on loopback.
+    pub fn two_ranks(name: &str, arguments: &str) -> Self {
+        let script =
+            format!("for rank in 0 1; do RANK=$rank python /workloads/shaped.py {arguments} & done; wait");
+        let variables = [
+            ("WORLD_SIZE", "2"),
+            ("MASTER_ADDR", "127.0.0.1"),
+            ("MASTER_PORT", "29500"),
+            ("GLOO_SOCKET_IFNAME", "lo"),
+        ];
+        let trainer = Self::running(name, &["sh", "-c", &script]).starting_first();
+        variables.into_iter().fold(trainer, |trainer, (name, value)| trainer.env(name, value))
+    }
+
+    /// Makes its profiler take this long to attach. The namespace needs [`Sandbox::with_slow_attach`].
+    pub fn attaching_in(self, millis: u32) -> Self {
+        let preloaded =
+            self.env("LD_PRELOAD", "/attach/slow_attach.so").env("ATTACH_MS", &millis.to_string());
+        preloaded.volume("attach", "/attach", json!({"configMap": {"name": "attach"}}))
     }
 
     /// With no variable and no volume.
@@ -105,6 +126,18 @@ impl Sandbox {
             &json!({"metadata": {"name": "workloads"}, "data": files}),
         );
         until("a service account", || api::get(&self.core_path("serviceaccounts/default")).ok());
+        self
+    }
+
+    /// Adds the library that [`Trainer::attaching_in`] preloads.
+    pub fn with_slow_attach(self) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let library = folder.path().join("slow_attach.so");
+        program("cc")
+            .args(["-shared", "-fPIC", "tests/workloads/slow_attach.c", "-ldl", "-o"])
+            .args([&library])
+            .run();
+        self.kubectl("create configmap attach --from-file").args([&library]).run();
         self
     }
 

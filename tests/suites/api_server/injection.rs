@@ -23,8 +23,8 @@ fn env(pod: &Value, container: usize) -> String {
     pairs.join(" ")
 }
 
-const INJECTED: &str =
-    "KINETO_CONFIG=/etc/gputrace/libkineto.conf KINETO_ONDEMAND_TRACE_DIR=/var/gputrace KINETO_USE_DAEMON=1";
+const INJECTED: &str = "KINETO_CONFIG=/etc/gputrace/libkineto.conf KINETO_ONDEMAND_TRACE_DIR=/var/gputrace KINETO_USE_DAEMON=1 \
+     VLLM_WORKER_MULTIPROC_METHOD=spawn";
 
 fn sandbox() -> Sandbox {
     let team = Sandbox::create();
@@ -52,13 +52,16 @@ fn a_pod_or_its_namespace_opts_in_and_a_pod_can_opt_out() {
 
 #[test]
 fn what_the_user_set_is_kept() {
-    let own = json!({"name": "own", "image": "none", "env": [{"name": "KINETO_ONDEMAND_TRACE_DIR", "value": "/mine"}, {"name": "A", "value": "b"}],
+    let own = json!({"name": "own", "image": "none", "env": [{"name": "KINETO_ONDEMAND_TRACE_DIR", "value": "/mine"}, {"name": "VLLM_WORKER_MULTIPROC_METHOD", "value": "fork"}],
         "volumeMounts": [{"name": "mine", "mountPath": "/etc/libkineto.conf"}, {"name": "mine", "mountPath": "/var/gputrace"}]});
     let spec = json!({"spec": {"containers": [own], "volumes": [{"name": "mine", "emptyDir": {}}]}});
     let stored = admitted(&sandbox(), pod("a", merged(labelled("true"), spec)));
     assert_eq!(
         (env(&stored, 0), env(&stored, 1)),
-        (INJECTED.into(), "A=b KINETO_ONDEMAND_TRACE_DIR=/mine KINETO_USE_DAEMON=1".into())
+        (
+            INJECTED.into(),
+            "KINETO_ONDEMAND_TRACE_DIR=/mine KINETO_USE_DAEMON=1 VLLM_WORKER_MULTIPROC_METHOD=fork".into()
+        )
     );
     assert_eq!(stored["spec"]["volumes"].as_array().unwrap().len(), 3);
     assert!(!stored["spec"]["containers"][1]["volumeMounts"].to_string().contains("gputrace-traces"));

@@ -76,6 +76,15 @@ fn every_kind_of_workload_gives_its_own_pods() {
         &["trainer.kubeflow.org/TrainJob/train", "jobset.x-k8s.io/JobSet/train", "batch/Job/train-node-0"],
     );
     under("ray-0", &["ray.io/RayJob/ray", "ray.io/RayCluster/ray-x"]);
+    let selector = json!({"spec": {"clusterSelector": {"ray.io/cluster": "shared"}}});
+    run_pod(
+        &team,
+        "guest-submitter",
+        "n",
+        chain(&team, json!({}), &["ray.io/RayJob/guest", "batch/Job/guest"]),
+    );
+    team.kubectl("patch rayjob/guest --type=merge --patch").args([selector.to_string()]).run();
+    run_pod(&team, "shared-0", "n", json!({"labels": {"ray.io/cluster": "shared"}}));
     let replicas = chain(&team, json!({}), &["apps/Deployment/web", "apps/ReplicaSet/web-1"]);
     run_pod(&team, "web-a", "n", replicas.clone());
     run_pod(&team, "web-b", "n", replicas);
@@ -110,6 +119,7 @@ fn every_kind_of_workload_gives_its_own_pods() {
         ("TrainJob", "train", "train-0"),
         ("jobsets", "train", "train-0"),
         ("RayJob", "ray", "ray-0"),
+        ("RayJob", "guest", "guest-submitter shared-0"),
         ("raycluster", "ray-x", "ray-0"),
         ("deploy", "web", "web-a"),
         ("pytorchjobs.kubeflow.org", "torch", "torch-0"),

@@ -1,6 +1,6 @@
 //! Each cause, produced for real. None may wait for the timeout, which the harness does not.
 
-use gputrace_api::{Reason, TraceState};
+use gputrace_api::Reason;
 use gputrace_tests::cluster::{Process, Trainer};
 use gputrace_tests::{Sandbox, assert_failed, traces, until};
 use serde_json::{Value, json};
@@ -49,10 +49,10 @@ fn pods_that_do_not_poll_say_why() {
 }
 
 #[test]
-fn a_process_that_is_busy_hung_or_never_steps_says_so_and_takes_later_requests() {
+fn a_process_that_is_busy_idle_or_never_steps_says_so_and_takes_later_requests() {
     let team = expect_failures(vec![
         (server("profiling", "profile").on(1), json!({}), Reason::ProfilerBusy, "torch.profiler"),
-        (server("hung", "hang").on(1), json!({}), Reason::NothingRecorded, "hung"),
+        (server("hung", "hang").on(1), json!({}), Reason::NothingRecorded, "normal for an idle server"),
         (server("serving", "").on(1), json!({"iterations": 2}), Reason::NoOptimizerSteps, "Use `duration`"),
     ]);
     team.trace(pod("serving", json!({})));
@@ -113,7 +113,7 @@ fn a_file_that_is_not_a_whole_trace_is_never_reported_and_is_removed() {
     let team = expect_failures(vec![
         (
             server("full", "fill-disk").on(1).volume("tmp", "/tmp", small_disk),
-            json!({}),
+            json!({"ignoreHeadroom": true}),
             Reason::DiskFull,
             "/tmp is full",
         ),
@@ -123,6 +123,8 @@ fn a_file_that_is_not_a_whole_trace_is_never_reported_and_is_removed() {
     team.expect_failure(pod("full", json!({})), Reason::DiskFull, "/tmp is full");
     assert_eq!(team.times_traced("full"), 1, "the second request is refused beforehand");
     for name in ["full", "cut", "link"] {
+        // A file stays for as long as libkineto may write to it.
+        until("the pod to be clean", || team.leftovers(name).is_empty().then_some(()));
         team.assert_unharmed(name);
     }
 }
@@ -151,14 +153,14 @@ fn a_trace_by_iterations_that_timed_out_blocks_its_process_until_it_steps_again(
     trainer.signal("USR1");
     team.until_logged("a", "evaluating");
 
-    let stalled = team.request(pod("a", json!({"iterations": 2, "timeout": "12s"})));
+    let stalled = team.request(pod("a", json!({"iterations": 2, "timeout": "25s"})));
     let status = team.finished(&stalled);
     assert_failed(&status, Reason::NoOptimizerSteps, "until the timeout");
     team.expect_failure(pod("a", json!({})), Reason::BlockedByEarlierTrace, &stalled);
 
     trainer.signal("USR1");
-    let late = team.until_all(&stalled, TraceState::Stored);
-    assert_eq!((late.phase, late.conditions), (status.phase, status.conditions));
-    team.trace(pod("a", json!({})));
     until("the pod to be clean", || team.leftovers("a").is_empty().then_some(()));
+    team.until_another_step("a");
+    team.trace(pod("a", json!({})));
+    assert_eq!(team.status(&stalled).conditions, status.conditions);
 }

@@ -22,12 +22,45 @@ fn memory_in_use_stops_a_trace_and_cache_does_not() {
         .volume("disk", "/disk", json!({"emptyDir": {}}))
         .volume("shm", "/shm", shared)]);
     team.exec("a", "dd if=/dev/zero of=/disk/cache bs=1M count=700 conv=fsync").run();
-    assert_eq!(warnings(&team.trace(pod("a", json!({})))), [""; 0]);
-    team.expect_failure(pod("a", json!({"duration": "3s"})), Reason::LowMemory, "may take 960 MiB");
+    assert_eq!(warnings(&team.trace(pod("a", json!({"duration": "5s"})))), [""; 0], "priced by its own rate");
 
-    team.exec("a", "dd if=/dev/zero of=/shm/data bs=1M count=400").run();
-    team.expect_failure(pod("a", json!({})), Reason::LowMemory, "below the limit of 800 MiB");
+    team.exec("a", &fill_memory_but(800, 60)).run();
+    team.expect_failure(pod("a", json!({})), Reason::LowMemory, "are free below the limit of 800 MiB");
     team.trace(pod("a", json!({"ignoreHeadroom": true})));
+    team.assert_unharmed("a");
+}
+
+/// A script that fills `/shm` until about `free` MiB are left below the limit.
+fn fill_memory_but(limit: u32, free: u32) -> String {
+    let used = "$(awk '/RssAnon/ { print int($2 / 1024) }' /proc/1/status)";
+    format!("dd if=/dev/zero of=/shm/data bs=1M count=$(({limit} - {free} - {used}))")
+}
+
+#[test]
+fn a_flat_out_loop_is_refused_or_shortened_and_never_killed() {
+    let team = Sandbox::for_pods();
+    let flat_out = |name| Trainer::new(name, "flat_out.py").on(1);
+    let tiny = json!({"emptyDir": {"medium": "Memory", "sizeLimit": "10Mi"}});
+    team.start([flat_out("tiny-tmp").volume("tmp", "/tmp", tiny)]);
+    for spec in [json!({}), json!({"duration": "2s"})] {
+        team.expect_failure(
+            pod("tiny-tmp", spec),
+            Reason::LowEphemeralStorage,
+            "are free in the trace folder /tmp",
+        );
+    }
+    team.assert_unharmed("tiny-tmp");
+    team.kubectl("delete pod/tiny-tmp").run();
+
+    // With its share of a busy machine, it would not be flat out.
+    let resources = json!({"limits": {"memory": "1Gi"}, "requests": {"memory": "1Mi", "cpu": "300m"}});
+    team.start([flat_out("a").container(json!({"resources": resources}))]);
+    team.expect_failure(pod("a", json!({"duration": "60s"})), Reason::LowMemory, "would fit");
+    let default = team.trace(pod("a", json!({})));
+    let entry = &default.nodes[0];
+    let length = entry.first_end.as_ref().unwrap().0.duration_since(entry.first_start.as_ref().unwrap().0);
+    let says_shortened = default.warnings.iter().any(|warning| warning.contains("shortened"));
+    assert!(says_shortened || length.as_millis() > 300, "{default:#?}");
     team.assert_unharmed("a");
 }
 
@@ -35,7 +68,7 @@ fn memory_in_use_stops_a_trace_and_cache_does_not() {
 fn a_trace_file_may_not_near_an_ephemeral_storage_limit() {
     let team = Sandbox::for_pods();
     let small_volume =
-        limited("volume", json!({})).volume("tmp", "/tmp", json!({"emptyDir": {"sizeLimit": "100Mi"}}));
+        limited("volume", json!({})).volume("tmp", "/tmp", json!({"emptyDir": {"sizeLimit": "10Mi"}}));
     team.start([
         limited("a", json!({"ephemeral-storage": "200Mi"})).volume("disk", "/disk", json!({"emptyDir": {}})),
         small_volume,
@@ -43,8 +76,8 @@ fn a_trace_file_may_not_near_an_ephemeral_storage_limit() {
     team.expect_failure(pod("volume", json!({})), Reason::LowEphemeralStorage, "sizeLimit of the volume tmp");
     assert_eq!(warnings(&team.trace(pod("a", json!({})))), [""; 0]);
 
-    for (file, limit) in [("/tmp/data", "the container's"), ("/disk/data", "the pod's")] {
-        team.exec("a", &format!("rm -f /tmp/data; dd if=/dev/zero of={file} bs=1M count=90")).run();
+    for (file, limit) in [("/tmp/data", "ephemeral-storage limit, 200 MiB"), ("/disk/data", "the pod's")] {
+        team.exec("a", &format!("rm -f /tmp/data; dd if=/dev/zero of={file} bs=1M count=190")).run();
         team.expect_failure(pod("a", json!({})), Reason::LowEphemeralStorage, limit);
     }
     team.trace(pod("a", json!({"ignoreHeadroom": true})));

@@ -65,8 +65,8 @@ fn the_example_job_is_traced_in_step() {
         .iter()
         .map(|trace| events(&read_trace(&stepped, &trace.path), "example step"))
         .collect();
-    // libkineto stops on another thread, by when the next step may have begun.
-    let is_same = |of_rank: &Vec<String>| (3..=4).contains(&of_rank.len()) && of_rank[..3] == steps[0][..3];
+    // The fourth marks the end of the third. libkineto stops on another thread, by when a fifth may have begun.
+    let is_same = |of_rank: &Vec<String>| (4..=5).contains(&of_rank.len()) && of_rank[..4] == steps[0][..4];
     assert!(steps.len() == 4 && steps.iter().all(is_same), "{steps:?}");
 
     assert_eq!(ranks(&team.trace(example(json!({"target": {"ranks": [3, 0]}})))), [0, 3]);

@@ -6,7 +6,9 @@
 mod alone;
 mod failures;
 mod faults;
+mod first_try;
 mod headroom;
+mod helper_pods;
 mod jobs;
 mod long;
 mod plugin;

@@ -182,7 +182,8 @@ fn doctor_names_the_broken_link_and_its_fix() {
         polling("small").container(json!({"resources": {"limits": {"memory": "100Mi"}}})),
         polling("nsight").env("CUDA_INJECTION64_PATH", "/none"),
     ]);
-    let healthy = until("a healthy pod", || user.plugin("doctor pod/fine").attempt().ok());
+    let is_settled = |said: &String| !said.contains("still starting");
+    let healthy = until("a healthy pod", || user.plugin("doctor pod/fine").attempt().ok().filter(is_settled));
     assert_eq!(healthy.lines().filter(|line| line.starts_with("ok")).count(), 13, "{healthy}");
 
     for (user, target, link, state, fix) in [

@@ -29,8 +29,8 @@ fn of_two_pods_that_are_both_pid_1_with_only_the_variable_the_named_one_is_trace
 
     let by_steps = team.trace(pod("a", json!({"iterations": 3})));
     let work = events(&read_trace(&by_steps, &by_steps.trace_path), "work of ");
-    // libkineto stops on another thread, by when the next step may have begun.
-    assert!(work == ["work of a"; 3] || work == ["work of a"; 4], "{work:?}");
+    // The fourth marks the end of the third. libkineto stops on another thread, by when a fifth may have begun.
+    assert!(work == ["work of a"; 4] || work == ["work of a"; 5], "{work:?}");
 
     let host_pid: i32 = Process::of_pod(&team.name, "a").pid.parse().unwrap();
     let by_node = json!({"target": {"node": nodes()[0], "pids": [host_pid]}});
@@ -200,6 +200,21 @@ fn a_trace_of_a_process_with_a_gpu_warns_of_what_cupti_may_do() {
             .map(|words| warnings.contains(words))
     };
     assert_eq!((warns("plain"), warns("nsight")), ([true, false, true], [false, true, true]));
+
+    // The seconds from a request to its recording, and those of the recording.
+    let times = |name, spec| {
+        let status = team.trace(pod(name, spec));
+        let [asked, start, end] =
+            [&status.start_time, &status.nodes[0].first_start, &status.nodes[0].first_end]
+                .map(|time| time.as_ref().unwrap().0);
+        (start.duration_since(asked).as_secs(), end.duration_since(start).as_secs_f64().round())
+    };
+    let (warmup, length) = times("nsight", json!({"duration": "1s"}));
+    assert!(
+        warmup >= 5 && (length - 1.0).abs() < 0.5,
+        "CUPTI attaches again after a teardown: {warmup} {length}"
+    );
+    assert!((times("plain", json!({})).1 - 3.0).abs() < 0.5);
 }
 
 #[test]

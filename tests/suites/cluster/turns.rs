@@ -55,7 +55,10 @@ fn a_config_that_is_withdrawn_before_the_poll_never_reaches_the_process() {
 fn a_trace_that_outlasts_its_timeout_is_still_taken_out_of_the_pod() {
     let team = one_server();
     team.trace(pod("a", json!({})));
-    let name = team.request(pod("a", json!({"duration": "8s", "warmup": "0s", "timeout": "8100ms"})));
+    let name = team.request(pod(
+        "a",
+        json!({"duration": "8s", "warmup": "0s", "timeout": "8100ms", "ignoreHeadroom": true}),
+    ));
     assert_failed(&team.finished(&name), Reason::Timeout, "Still recording");
     team.until_all(&name, TraceState::Stored);
     team.assert_unharmed("a");

@@ -59,13 +59,13 @@ fn on_nine_nodes_the_operator_writes_every_entry() {
 }
 
 #[test]
-fn for_a_trace_by_iterations_one_rank_is_measured_and_all_get_the_same_steps() {
+fn with_agents_of_release_1_a_trace_by_iterations_has_one_rank_measured_and_all_get_the_same_steps() {
     let _operator = Operator::shared(&[]);
     let team = Team::on_nodes(2);
     team.request(json!({"iterations": 3})).succeeded();
     let [first, second] = [0, 1].map(|index| team.agents[index].calls::<PlaceOrder>());
     assert_eq!((first[0].purpose, second.len()), (Purpose::Pacing, 1));
-    assert!(matches!(second[0].window, Window::Steps { count: 3, .. }));
+    assert!(matches!(second[0].window, Window::Steps { count: 4, .. }));
     assert_eq!(first.last().unwrap().window, second[0].window);
 }
 

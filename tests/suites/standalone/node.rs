@@ -80,7 +80,9 @@ impl Rig {
             processes: vec![candidate],
             window: Window::Timed { start, warmup: Duration::ZERO, duration: second / 10 },
             record: RecordOptions::default(),
+            whole_steps_after: None,
             ignore_headroom: true,
+            is_planned: false,
             deadline: now + second * 100,
         }
     }

@@ -115,7 +115,7 @@ fn form(path: &str) -> Markup {
         form #trace .card action={ "api/" (path) } {
             label { "Ranks" input name="ranks" placeholder="all, or 0,4-7" size="12"; }
             label { "By" select #by { option value="duration" { "duration" } option value="iterations" { "iterations" } } }
-            label { "Duration" input name="duration" value="500ms" size="7" required; }
+            label { "Duration" input name="duration" placeholder="default" size="7"; }
             label hidden { "Steps" input name="iterations" type="number" value="3" min="1" max="1000" required disabled; }
             button.primary value="trace" { "Trace" }
             button value="manifest" { "Show manifest" }

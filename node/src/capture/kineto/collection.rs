@@ -2,18 +2,23 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::time::Duration;
 
-use gputrace_analysis::{Contents, VerifyError, copy_verified};
+use gputrace_analysis::{Contents, VerifyError, read_stepping};
+use gputrace_kineto::{MAX_WARMUP, TICK};
+use gputrace_protocol::headroom::{Cost, Price, spoken};
 use gputrace_protocol::storage::INFO;
-use gputrace_protocol::{Failure, Reason, TraceEntry, TraceState, Window};
+use gputrace_protocol::{Failure, Reason, Rhythm, Sample, TraceState, Window};
 use jiff::Timestamp;
 
 use crate::artifacts::store::{Address, Stored};
 use crate::capture::destination::Destination;
 use crate::capture::kineto::delivery::Delivery;
+use crate::capture::kineto::meter::Meter;
 use crate::capture::kineto::preflight::folder::check_folder;
 use crate::capture::kineto::tools::Tools;
-use crate::capture::progress::{Progress, Setback, exited};
+use crate::capture::kineto::window::lateness;
+use crate::capture::progress::{ProcessProgress, Progress, Setback, exited};
 use crate::host::folder::Folder;
 use crate::host::space::MIB;
 
@@ -21,8 +26,8 @@ use crate::host::space::MIB;
 pub enum Outcome {
     /// It is in the store. The contents are absent when an earlier agent verified it.
     Stored(Stored, Option<Contents>),
-    /// It only measured a step.
-    Measured(Contents),
+    /// It was only a sample.
+    Measured(Contents, Sample, Option<Rhythm>),
     /// It is at this path, for a caller of dynolog's RPC.
     Delivered(String, Contents),
     Failed(Setback),
@@ -48,7 +53,9 @@ pub struct Collector<'a> {
     pub tools: &'a Tools,
     /// The folder in the pod.
     pub folder: &'a Folder,
-    pub entry: &'a TraceEntry,
+    pub process: &'a ProcessProgress,
+    pub window: Window,
+    pub meter: &'a Meter,
     pub destination: &'a Destination,
     /// The caller's file, if the destination is one.
     pub delivery: Option<&'a Delivery>,
@@ -59,28 +66,32 @@ pub struct Collector<'a> {
 
 impl Collector<'_> {
     /// Verifies the file, while it copies it to its destination.
-    pub fn collect(&self, file: &File) -> Result<Outcome, Failure> {
-        let (Tools { store, max_trace_bytes, metrics, .. }, rank) = (self.tools, self.entry.rank);
+    pub fn collect(&self, file: &File) -> Result<Outcome, Setback> {
+        let (Tools { store, max_trace_bytes, metrics, .. }, entry) = (self.tools, &self.process.entry);
         let explain = |error| self.explain(error);
         let size = file.metadata().map_err(|error| explain(VerifyError::Read(error)))?.len();
         if size > *max_trace_bytes {
             let limit = max_trace_bytes / MIB;
-            return Err(
-                Reason::TraceTooLarge.because(format!("The trace is larger than the limit of {limit} MiB"))
-            );
+            return Err(Reason::TraceTooLarge
+                .because(format!("The trace is larger than the limit of {limit} MiB"))
+                .into());
         }
         // A file that keeps growing is read no further.
         let trace = file.take(size);
         if matches!(self.destination, Destination::Measurement) {
-            return copy_verified(trace, io::sink(), None).map(Outcome::Measured).map_err(explain);
+            let (contents, stepping) = read_stepping(trace).map_err(explain)?;
+            if let Some(late) = self.note_start(&contents) {
+                return Err(began_late(late));
+            }
+            let (sample, rhythm) = self.meter.finish(&contents, &stepping, size);
+            return Ok(Outcome::Measured(contents, sample, rhythm));
         }
         if let Some(delivery) = self.delivery {
-            let contents =
-                delivery.deliver(trace, self.entry, |copied| self.judge(copied.map_err(explain)?))?;
+            let contents = delivery.deliver(trace, entry, |copied| self.judge(copied.map_err(explain)?))?;
             return Ok(Outcome::Delivered(delivery.path.display().to_string(), contents));
         }
         store.check_room(size)?;
-        let incoming = store.receive(trace, rank).map_err(explain)?;
+        let incoming = store.receive(trace, entry.rank).map_err(explain)?;
         let contents = self.judge(incoming.contents.clone())?;
         let stored = store.keep(&incoming, self.address)?;
         metrics.stored_bytes.inc_by(stored.size);
@@ -88,14 +99,37 @@ impl Collector<'_> {
     }
 
     /// Refuses a well-formed trace that is another's, or is empty.
-    fn judge(&self, contents: Contents) -> Result<Contents, Failure> {
-        if contents.trace_id.as_ref().is_some_and(|id| *id != self.entry.trace_id) {
-            Err(Reason::TraceInvalid.because("The file holds the trace of another request"))
-        } else if contents.events == 0 {
-            Err(Reason::NothingRecorded.because("The process ran no PyTorch operator during the trace"))
-        } else {
-            Ok(contents)
+    fn judge(&self, contents: Contents) -> Result<Contents, Setback> {
+        if contents.trace_id.as_ref().is_some_and(|id| *id != self.process.entry.trace_id) {
+            return Err(Reason::TraceInvalid.because("The file holds the trace of another request").into());
         }
+        match (contents.events, self.note_start(&contents), self.window) {
+            (1.., ..) => Ok(contents),
+            (_, Some(late), _) => Err(began_late(late)),
+            (_, _, Window::Timed { duration, .. }) => Err(Reason::NothingRecorded
+                .because(format!(
+                    "The process ran no PyTorch operator during the {} of the trace",
+                    spoken(duration)
+                ))
+                .into()),
+            _ => Err(Reason::NothingRecorded
+                .because("The process ran no PyTorch operator during the trace")
+                .into()),
+        }
+    }
+
+    /// Notes that the profiler has run, and how long it took to attach. Gives how late it began, if it did.
+    fn note_start(&self, contents: &Contents) -> Option<Duration> {
+        let late = lateness(self.window, contents).map(|late| late.min(MAX_WARMUP));
+        let attach = match (self.window, late) {
+            // libkineto begins up to a tick before the warm-up. An empty trace was late by its length too.
+            (Window::Timed { warmup, duration, .. }, Some(late)) if self.process.will_attach => {
+                warmup + TICK + late + if contents.started.is_none() { duration } else { Duration::ZERO }
+            }
+            _ => Duration::ZERO,
+        };
+        self.tools.learned.note_trace(self.process.id(), Timestamp::now(), attach);
+        late
     }
 
     fn explain(&self, error: VerifyError) -> Failure {
@@ -110,6 +144,16 @@ impl Collector<'_> {
     }
 }
 
+fn began_late(late: Duration) -> Setback {
+    Setback::passing(Reason::RequestDropped.with_remedy(
+        format!(
+            "The profiler was not ready until {} too late, as when CUPTI takes long to attach",
+            spoken(late)
+        ),
+        "Apply a new request, with a longer warmup.",
+    ))
+}
+
 impl Outcome {
     /// Writes the outcome into the entry of the process with this index.
     pub fn apply(self, tools: &Tools, progress: &mut Progress, index: usize) {
@@ -120,7 +164,13 @@ impl Outcome {
                     .fail(Setback { failure, is_retryable: is_retryable && progress.abandoned.is_none() });
             }
             Self::Stored(stored, contents) => (Some(stored), contents),
-            Self::Measured(contents) => (None, Some(contents)),
+            Self::Measured(contents, sample, rhythm) => {
+                process.candidate.samples.add(sample, rhythm);
+                let Cost { memory, file } = Price::of(&process.candidate, progress.order.record).per_second;
+                let (request, pid) = (&progress.order.request.name, process.id().pid);
+                tracing::info!(request, %pid, memory_per_second = memory, file_per_second = file, ?sample, "sample");
+                (None, Some(contents))
+            }
             Self::Delivered(path, contents) => {
                 process.entry.path = path;
                 (None, Some(contents))
@@ -139,6 +189,10 @@ impl Outcome {
         let (Some(contents), process) = (contents, &mut progress.processes[index]) else { return };
         process.recorded =
             contents.started.and_then(|start| Timestamp::try_from(start).ok()).zip(contents.recorded);
+        // The trace stays listed until another attempt has done better.
+        process.entry.retryable = process.will_attach
+            && progress.abandoned.is_none()
+            && lateness(progress.order.window, &contents).is_some();
         for warning in warnings(&contents, progress.order.window, process.holds_gpu) {
             progress.warn(warning.to_owned());
         }
@@ -152,15 +206,15 @@ fn warnings(
 ) -> impl Iterator<Item = &'static str> + use<> {
     let is_short = match (window, contents.recorded) {
         (Window::Timed { duration, .. }, Some(recorded)) => {
-            recorded + std::time::Duration::from_millis(50) < duration * 4 / 5
+            recorded + Duration::from_millis(50) < duration * 4 / 5
         }
         _ => false,
     };
     let warnings = [
         (
             holds_gpu && contents.gpu_events == 0,
-            "A process holds a GPU, but its trace has no GPU events. It was idle, or CUPTI could not record: \
-             KINETO_LOG_LEVEL=0 makes it log why.",
+            "A process has a GPU open, but its trace has no GPU events. It did not use the GPU meanwhile, or CUPTI \
+             could not record: KINETO_LOG_LEVEL=0 makes it log why.",
         ),
         (
             is_short,
@@ -173,8 +227,6 @@ fn warnings(
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     #[test]

@@ -14,6 +14,7 @@ use gputrace_protocol::{Failure, Reason, TraceEntry};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::thread::{self, Gid, Uid};
 
+use crate::capture::progress::Setback;
 use crate::host::folder::{open_below, open_in_root};
 use crate::host::process;
 
@@ -59,8 +60,8 @@ impl Delivery {
         &self,
         trace: impl Read + Send,
         TraceEntry { trace_id, rank, .. }: &TraceEntry,
-        judge: impl FnOnce(Result<Contents, VerifyError>) -> Result<Contents, Failure> + Send,
-    ) -> Result<Contents, Failure> {
+        judge: impl FnOnce(Result<Contents, VerifyError>) -> Result<Contents, Setback> + Send,
+    ) -> Result<Contents, Setback> {
         let (draft, name) =
             (format!(".gputrace-{trace_id}"), Path::new(self.path.file_name().unwrap_or_default()));
         let write = || {

@@ -16,6 +16,8 @@ const STARTUP_TIME: Duration = Duration::from_mins(1);
 /// The time that a new container's entry script gets to set the variable.
 const ENTRY_SCRIPT_TIME: Duration = Duration::from_secs(10);
 const MAX_LISTED: usize = 12;
+const THROUGH_SSHD: &str = "The pod runs sshd, which drops the pod's variables: start the ranks with `mpirun -x \
+                            KINETO_USE_DAEMON=1`. On a GPU that needs PyTorch 2.7 or later: read docs/safety.md first.";
 
 #[derive(Debug, Default)]
 pub struct Diagnosis {
@@ -222,16 +224,33 @@ impl Case<'_> {
             return Cause::Lasting(Reason::SocketDirSet.because(cause));
         }
         if !has(USE_DAEMON) && !pod.is_some_and(|pod| pod.declares_variable) {
-            let failure = Reason::VariableNotSet.because("KINETO_USE_DAEMON is not set");
+            let cause = "KINETO_USE_DAEMON is not set";
+            let failure = if self.runs_sshd() {
+                Reason::VariableNotSet.with_remedy(cause, THROUGH_SSHD)
+            } else {
+                Reason::VariableNotSet.because(cause)
+            };
             return Cause::passing_if(self.is_young(ENTRY_SCRIPT_TIME), failure);
         }
         let importing =
             self.processes().any(|process| process.name.starts_with("python") && process.age < STARTUP_TIME);
         let starting = importing || self.is_young(STARTUP_TIME) || pod.is_some_and(|pod| !pod.ready);
-        Cause::passing_if(
-            starting,
-            Reason::NotPolling.because("KINETO_USE_DAEMON is set, but no process polls"),
-        )
+        let cause = "KINETO_USE_DAEMON is set, but no process polls";
+        let failure = if self.runs_sshd() {
+            Reason::NotPolling.with_remedy(cause, THROUGH_SSHD)
+        } else if starting {
+            Reason::NotPolling.with_remedy(
+                cause,
+                "It may still be importing torch. If this lasts, see the container's log.",
+            )
+        } else {
+            Reason::NotPolling.because(cause)
+        };
+        Cause::passing_if(starting, failure)
+    }
+
+    fn runs_sshd(&self) -> bool {
+        self.group.processes.iter().any(|process| process.name.starts_with("sshd"))
     }
 
     /// Whether some container, or the process that `pids` names, began less than `limit` ago.
@@ -365,6 +384,14 @@ mod tests {
             problems(pod(vec![Process::example(1, 0).named("pt_elastic")])),
             [(Reason::NoProcessMatched, true)]
         );
+    }
+
+    #[test]
+    fn a_pod_that_runs_sshd_is_told_how_to_pass_the_variable_on() {
+        let sshd = || Process::example(1, 0).mute().named("sshd");
+        for sshd in [sshd(), sshd().with_env(&[])] {
+            assert!(run(pod(vec![sshd])).problems[0].failure.message.contains("mpirun -x KINETO_USE_DAEMON"));
+        }
     }
 
     #[test]

@@ -7,9 +7,14 @@ use crate::capture::kineto::survey::selected_pollers;
 use crate::daemon::registry::Polling;
 use crate::processes::census::Group;
 use crate::processes::process::Process;
+use crate::processes::software::Builds;
 
-pub fn list(groups: &[Group]) -> Vec<ProcessInfo> {
-    groups.iter().flat_map(selected_pollers).map(|(process, polling)| describe(process, polling)).collect()
+pub fn list(groups: &[Group], builds: &Builds) -> Vec<ProcessInfo> {
+    let describe = |(process, polling): (&Process, _)| ProcessInfo {
+        pytorch: builds.get(&process.id).map(|build| build.version.clone()),
+        ..describe(process, polling)
+    };
+    groups.iter().flat_map(selected_pollers).map(describe).collect()
 }
 
 fn describe(process: &Process, polling: &Polling) -> ProcessInfo {

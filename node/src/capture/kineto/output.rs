@@ -3,10 +3,13 @@
 use std::fs::File;
 use std::io;
 
+use gputrace_kineto::ProcessId;
+use gputrace_protocol::{Order, Purpose};
 use jiff::Timestamp;
 
 use crate::capture::kineto::verdict::FileState;
 use crate::host::folder::Folder;
+use crate::host::process;
 
 /// The names of one trace's files. Dropping this removes them from the pod.
 pub struct TraceFiles {
@@ -17,8 +20,15 @@ pub struct TraceFiles {
 impl TraceFiles {
     /// The pod cannot guess the name, and so cannot put a FIFO in its place. It has no `.json`, to
     /// which libkineto would add a pid.
-    pub fn new(folder: Folder, trace_id: &str) -> Self {
-        Self { folder, name: format!("gputrace-{trace_id}") }
+    pub fn new(folder: Folder, trace_id: &str, order: &Order) -> Self {
+        let kind = if order.purpose == Purpose::Pacing && order.is_planned { ".sample" } else { "" };
+        Self { folder, name: format!("gputrace-{trace_id}{kind}") }
+    }
+
+    /// Whether the process has one of the files open, and so may still write to it or rename it.
+    pub fn are_open_in(&self, id: ProcessId) -> bool {
+        let is_ours = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(self.name.as_bytes());
+        process::is_alive(id) && process::open_files(id.pid).any(|path| path.file_name().is_some_and(is_ours))
     }
 
     pub fn trace(&self) -> Output {

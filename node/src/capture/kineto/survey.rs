@@ -10,6 +10,7 @@ use crate::daemon::registry::Polling;
 use crate::host::process::to_wire;
 use crate::processes::census::Group;
 use crate::processes::process::{Process, Role};
+use crate::processes::roles;
 
 /// How long a process may wait for optimizer steps for an ended request before others give up on it.
 const BLOCKED_LIMIT: Duration = Duration::from_secs(10);
@@ -99,5 +100,9 @@ fn candidate(process: &Process, Polling { client, .. }: &Polling) -> Candidate {
         next_poll: client.cadence.next_poll(),
         poll_interval: client.cadence.interval(),
         tick: client.tick,
+        shows_training: roles::shows_training(process),
+        // With no poll to compare, it may be as busy as any.
+        cpu_percent: client.cadence.cpu_percent().unwrap_or(100),
+        ..Candidate::default()
     }
 }

@@ -12,8 +12,10 @@ use jiff::Timestamp;
 
 use crate::daemon::registry::Polls;
 
-/// The `.tmp` file comes before CUPTI is set up, and until then the process polls as idle.
-const CUPTI_SETUP_TIME: Duration = Duration::from_secs(3);
+/// The `.tmp` file comes before the profiler is set up, and until then the process polls as idle.
+const SETUP_TIME: Duration = Duration::from_secs(3);
+/// The same for a profiler that must attach CUPTI first.
+const SETUP_TIME_WITH_ATTACH: Duration = Duration::from_secs(30);
 /// How long a process may go without an optimizer step before we ask whether it has the config.
 const FIRST_PROBE_DELAY: Duration = Duration::from_secs(3);
 /// libkineto can drop a probe like any other start. Only this many without a file show that it holds our config.
@@ -51,6 +53,10 @@ pub struct Seen {
     pub probe_file: FileState,
     pub last_probe: Option<Probe>,
     pub exited: bool,
+    /// The profiler attaches at this trace.
+    pub will_attach: bool,
+    /// A sample has just shown that the process takes steps.
+    pub is_stepping: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,8 +113,8 @@ pub fn next(seen: &Seen, now: Timestamp) -> Next {
 
     // Whether an idle poll shows that a profiler that made its file at `since` has stopped without a rename.
     let has_stopped = |idle: Option<Timestamp>, since: Timestamp, planned_end: Timestamp| {
-        let end =
-            last_busy.filter(|&busy| busy > handed).unwrap_or(planned_end.max(since) + CUPTI_SETUP_TIME);
+        let setup = if seen.will_attach { SETUP_TIME_WITH_ATTACH } else { SETUP_TIME };
+        let end = last_busy.filter(|&busy| busy > handed).unwrap_or(planned_end.max(since) + setup);
         after(idle, end)
     };
     match (seen.file, seen.window, seen.probe_file) {
@@ -145,6 +151,7 @@ pub fn next(seen: &Seen, now: Timestamp) -> Next {
         _ if after(last_busy, handed) => Next::Fail(Fault::Busy),
         _ => {
             let due = match seen.last_probe {
+                None if seen.is_stepping => handed + PROBE_INTERVAL,
                 None => handed + FIRST_PROBE_DELAY,
                 // A process that has not polled since has not had the chance to ignore it.
                 Some(probe) if !after(last_idle, probe.start) => return Next::Wait(None),
@@ -183,6 +190,8 @@ mod tests {
             probe_file: Absent,
             last_probe: None,
             exited: false,
+            will_attach: false,
+            is_stepping: false,
         }
     }
 
@@ -226,6 +235,15 @@ mod tests {
         assert_eq!(next(&polled(empty, 13, None), at(13)), Next::Wait(None), "CUPTI may be starting");
         assert_eq!(next(&polled(empty, 17, None), at(17)), Next::Fail(Fault::Dropped));
         assert_eq!(next(&polled(empty, 12, Some(10)), at(12)), Next::Fail(Fault::Dropped));
+    }
+
+    #[test]
+    fn a_profiler_that_attaches_may_poll_as_idle_for_half_a_minute() {
+        for seen in [timed(), by_steps()] {
+            let attaching = Seen { file: Open { since: at(8), empty: true }, will_attach: true, ..seen };
+            assert_eq!(next(&polled(attaching, 37, None), at(37)), Next::Wait(None));
+            assert_eq!(next(&polled(attaching, 44, None), at(44)), Next::Fail(Fault::Dropped));
+        }
     }
 
     #[test]

@@ -11,8 +11,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gputrace_kineto::{self as kineto, ActivityConfig, Config, Options, ProcessId, TraceId, TracePath};
-use gputrace_protocol::schedule::start_time;
-use gputrace_protocol::{Reason, TraceState, Window, WithdrawalCause, since};
+use gputrace_protocol::schedule::{first_poll, start_time};
+use gputrace_protocol::{Candidate, Purpose, Reason, TraceState, Window, WithdrawalCause, since};
 use jiff::Timestamp;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
@@ -22,10 +22,11 @@ use crate::capture::kineto::collection::{self, Collector, Outcome};
 use crate::capture::kineto::delivery::Delivery;
 use crate::capture::kineto::digestion::{self, Sampling};
 use crate::capture::kineto::explanation::{self, Handover};
+use crate::capture::kineto::meter::Meter;
 use crate::capture::kineto::output::{Output, TraceFiles};
-use crate::capture::kineto::preflight::cost::Cost;
 use crate::capture::kineto::tools::Tools;
 use crate::capture::kineto::verdict::{self, Fault, FileState, Next, Probe, Seen};
+use crate::capture::kineto::window;
 use crate::capture::kineto::withdrawal::abandon;
 use crate::capture::progress::{ProcessProgress, Setback};
 use crate::capture::state::Capture;
@@ -38,6 +39,9 @@ use crate::processes::holds::{Hold, HoldGuard};
 
 /// A trace by steps waits for three polls, and this much longer.
 const POLL_MARGIN: Duration = Duration::from_secs(5);
+
+/// How often to look whether libkineto has closed a file that was given up.
+const CLOSE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// One process's part of an order.
 #[derive(Clone)]
@@ -94,11 +98,21 @@ impl Part {
         };
         let started = self.tools.supervisor.spawn("waiter", move || {
             // A panic drops the claim and the pod's files on its way here.
-            let outcome =
-                catch_unwind(AssertUnwindSafe(|| waiter.run(beginning, claim))).unwrap_or_else(|_| {
-                    Some(Reason::InternalError.because("The agent failed while it watched the trace").into())
+            let (outcome, unfinished) = catch_unwind(AssertUnwindSafe(|| waiter.run(beginning, claim)))
+                .unwrap_or_else(|_| {
+                    (
+                        Some(
+                            Reason::InternalError
+                                .because("The agent failed while it watched the trace")
+                                .into(),
+                        ),
+                        None,
+                    )
                 });
             waiter.part.conclude(outcome);
+            while unfinished.as_ref().is_some_and(|files| files.are_open_in(waiter.id)) {
+                std::thread::sleep(CLOSE_CHECK_INTERVAL);
+            }
             Ok(())
         });
         if let Err(error) = started {
@@ -127,6 +141,9 @@ impl Part {
             if process.entry.storage.awaits_upload() {
                 (tools.listener)(Change::UploadDue);
             }
+            if progress.order.purpose == Purpose::Pacing && !progress.is_open() {
+                (tools.listener)(Change::Processes);
+            }
         });
     }
 }
@@ -151,7 +168,7 @@ impl Waiter {
         let (tools, window) = (&self.part.tools, self.order.window);
         let hold = Hold {
             request: self.order.request.clone(),
-            memory_cost: Cost::of(window).memory,
+            memory_cost: self.process.memory_cost,
             blocked_since: None,
         };
         let hold = tools.holds.take(self.id, self.order.kind, hold)?;
@@ -168,11 +185,14 @@ impl Waiter {
         Some(Claim { _following: tools.registry.follow(self.id, follower), _hold: hold })
     }
 
-    /// Sees the trace through. Gives no outcome when a withdrawal has settled it.
-    fn run(&self, beginning: Beginning, claim: Claim) -> Option<Outcome> {
+    /// Sees the trace through. Gives no outcome when a withdrawal has settled it. It also gives the files
+    /// if libkineto may still be writing them: they must stay until it has closed them.
+    fn run(&self, beginning: Beginning, claim: Claim) -> (Option<Outcome>, Option<TraceFiles>) {
         let tools = &self.part.tools;
         // The earlier agent may have stored the trace, and not got to note that.
         let stored = self.is_resumed.then(|| tools.store.describe(&self.address.key).ok()).flatten();
+        let earlier_attempts = self.process.fallback.as_ref().map(|fallback| &fallback.entry.sha256);
+        let stored = stored.filter(|stored| Some(&stored.sha256) != earlier_attempts);
         let stored = stored.map(|stored| Outcome::Stored(stored, None));
         let (folder, trace) = match beginning {
             Beginning::Fresh { folder, trace } => (Ok(folder), Some(trace)),
@@ -180,20 +200,25 @@ impl Waiter {
         };
         let Ok(folder) = folder else {
             let failure = Reason::ProcessExited.because("The process ended while the agent was restarting");
-            return stored.or(Some(failure.into()));
+            return (stored.or(Some(failure.into())), None);
         };
-        let (files, mut sampling) = (TraceFiles::new(folder, &self.process.entry.trace_id), None);
+        let (files, mut sampling) =
+            (TraceFiles::new(folder, &self.process.entry.trace_id, &self.order), None);
         let outcome = match stored {
             None if self.process.entry.is_open() => self.follow(&files, trace, &mut sampling),
             stored => stored,
         };
-        drop((files, claim));
+        // libkineto keeps a file open after it has given it up too, but then it has been busy and is idle again.
+        let Polls { last_busy, last_idle, .. } = tools.registry.polls(self.id);
+        let has_stopped = last_busy.is_some() && last_idle > last_busy;
+        let unfinished = Some(files).filter(|files| !has_stopped && files.are_open_in(self.id));
+        drop(claim);
         // Not for a trace that an earlier agent stored: a digest that killed it must not kill this one.
         if let Some(Outcome::Stored(_, Some(contents))) = &outcome {
             let samples = sampling.map(|sampling| sampling.finish(contents));
             digestion::digest(&tools.store, &tools.node, &self.address, &self.process, samples.as_ref());
         }
-        outcome
+        (outcome, unfinished)
     }
 
     /// Offers the config, if there is one, and watches until the trace has an outcome.
@@ -215,7 +240,9 @@ impl Waiter {
         // Without inotify, each poll still makes us look.
         let _subscription = tools.notifier.subscribe(&folder.handle(), &output.name, self.wakeup.clone());
         if let Some(trace) = trace {
-            let config = self.config(folder, &output, self.window());
+            let handover = first_poll(&self.present_candidate(), Timestamp::now());
+            let window = window::for_libkineto(&self.order, self.process.candidate.samples.rhythm, handover);
+            let config = self.config(folder, &output, window);
             // Under the progress's lock, so that a withdrawal comes wholly before or after.
             if capture
                 .read(|progress| progress.processes[*index].entry.is_open() && !self.offer(config, trace))
@@ -227,6 +254,7 @@ impl Waiter {
 
         let poll_by = Timestamp::now() + self.process.candidate.poll_interval * 3 + POLL_MARGIN;
         let (mut exited, mut last_probe) = (false, None);
+        let mut meter = Meter::new(self.id.pid, self.order.window);
         loop {
             let polls = tools.registry.polls(self.id);
             let (file, probe_file) = match (output.look(folder), probe.look(folder)) {
@@ -240,11 +268,22 @@ impl Waiter {
                 *sampling = Sampling::start(&tools.gpus, self.id.pid);
             }
             let deadline = self.note(polls.handed, file).continue_value()?;
-            let seen =
-                Seen { window: self.order.window, poll_by, polls, file, probe_file, last_probe, exited };
+            let is_metered = self.order.purpose == Purpose::Pacing && file != FileState::Absent;
+            let next_reading = is_metered.then(|| meter.read()).flatten();
+            let seen = Seen {
+                window: self.order.window,
+                poll_by,
+                polls,
+                file,
+                probe_file,
+                last_probe,
+                exited,
+                will_attach: self.process.will_attach,
+                is_stepping: self.process.candidate.samples.rhythm.is_some(),
+            };
             match verdict::next(&seen, Timestamp::now()) {
                 Next::Wait(until) => {
-                    let wake = until.into_iter().chain(deadline).min();
+                    let wake = until.into_iter().chain(deadline).chain(next_reading).min();
                     exited = self.wakeup.wait(&pidfd, wake.map(|time| since(Timestamp::now(), time)));
                 }
                 Next::Probe => last_probe = Some(self.offer_probe(folder, &probe, last_probe)),
@@ -252,7 +291,9 @@ impl Waiter {
                     let collector = Collector {
                         tools,
                         folder,
-                        entry: &self.process.entry,
+                        process: &self.process,
+                        window: self.order.window,
+                        meter: &meter,
                         destination: &self.destination,
                         delivery: delivery.as_ref(),
                         address: &self.address,
@@ -274,18 +315,23 @@ impl Waiter {
 
     /// Offers the next probe, with a start that is planned like that of a trace by duration.
     fn offer_probe(&self, folder: &Folder, output: &Output, last: Option<Probe>) -> Probe {
-        let registry = &self.part.tools.registry;
         let number = last.map_or(1, |probe| probe.number.saturating_add(1));
-        let mut process = self.process.candidate.clone();
-        registry.update(self.id, |client| {
-            (process.next_poll, process.tick) = (client.cadence.next_poll(), client.tick);
-        });
+        let process = self.present_candidate();
         let start = start_time(&[&process], Duration::ZERO, Timestamp::now(), Duration::ZERO, number.into());
         self.offer(
             self.config(folder, output, kineto::Window::ProbeAt { start: start.into() }),
             TraceId::unique(),
         );
         Probe { number, start }
+    }
+
+    /// The process, with its next poll and its tick as they are now.
+    fn present_candidate(&self) -> Candidate {
+        let mut process = self.process.candidate.clone();
+        self.part.tools.registry.update(self.id, |client| {
+            (process.next_poll, process.tick) = (client.cadence.next_poll(), client.tick);
+        });
+        process
     }
 
     /// Notes the end of a timed trace, from which the profiler thread counts its ticks.
@@ -301,23 +347,12 @@ impl Waiter {
         if self.part.capture.read(|progress| progress.abandoned == Some(WithdrawalCause::Erased)) {
             return Reason::Cancelled.because("The request was deleted").into();
         }
-        collector.collect(file).unwrap_or_else(Outcome::from)
+        collector.collect(file).unwrap_or_else(Outcome::Failed)
     }
 
     fn pidfd(&self) -> Option<OwnedFd> {
         let pidfd = pidfd_open(Pid::from_raw(self.id.pid.0)?, PidfdFlags::empty()).ok()?;
         process::is_alive(self.id).then_some(pidfd)
-    }
-
-    fn window(&self) -> kineto::Window {
-        match self.order.window {
-            Window::Timed { start, warmup, duration } => kineto::Window::Timed {
-                start: start.into(),
-                warmup_secs: warmup.as_secs().try_into().unwrap_or(u32::MAX),
-                duration,
-            },
-            Window::Steps { count, align } => kineto::Window::Steps { count, align },
-        }
     }
 
     /// The config that makes libkineto write this output, with the order's options over the base config's.
@@ -334,9 +369,8 @@ impl Waiter {
             flops: asked.flops || base.flops,
             modules: asked.modules || base.modules,
         };
-        let is_plain = matches!(window, kineto::Window::ProbeAt { .. })
-            || matches!(self.destination, Destination::Measurement);
-        let (options, other) = if is_plain { Default::default() } else { (options, settings.other) };
+        let is_probe = matches!(window, kineto::Window::ProbeAt { .. });
+        let (options, other) = if is_probe { Default::default() } else { (options, settings.other) };
         let separator = if folder.path.ends_with('/') { "" } else { "/" };
         let file = TracePath::new(&format!("{}{separator}{}", folder.path, output.name)).ok()?;
         Some(Config::from(&ActivityConfig { file, window, options, other }))

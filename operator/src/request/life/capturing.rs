@@ -11,7 +11,7 @@ use super::moment::{Moment, Transition};
 use super::stage::Stage;
 use super::{ending, ordering, preparing};
 use crate::agents::{Interest, Outage, Replies};
-use crate::request::status::{Progress, merge, nodes_of_attempt, progress};
+use crate::request::status::{Progress, Setbacks, merge, nodes_of_attempt, progress, setbacks};
 
 /// How often a request that is tracing looks for agents that have gone.
 const AGENT_CHECK_INTERVAL: Duration = Duration::from_secs(5);
@@ -37,6 +37,8 @@ pub fn after_reports(
     for entry in moment.status.current_entries() {
         unanswered.remove(&entry.name);
     }
+    let can_do_better = moment.status.attempt < MAX_ATTEMPTS
+        && setbacks(&moment.status, moment.spec().iterations) != Setbacks::None;
     match (progress(&moment.status), moment.cause_to_stop()) {
         (Progress::Open(_) | Progress::Retry, Some(cause)) => ending::withdraw(moment, cause),
         (Progress::Open(_), None) if !unanswered.is_empty() => {
@@ -48,6 +50,7 @@ pub fn after_reports(
         }
         (Progress::Open(_), None) => rest(moment, unanswered, AGENT_CHECK_INTERVAL),
         (Progress::Retry, None) if moment.status.attempt < MAX_ATTEMPTS => preparing::begin(moment),
+        (Progress::Settled, None) if can_do_better => preparing::begin(moment),
         (Progress::Settled, None) if is_uploading(&moment) => rest(moment, unanswered, AGENT_CHECK_INTERVAL),
         (Progress::Retry | Progress::Settled, _) => ending::finish_settled(moment),
     }

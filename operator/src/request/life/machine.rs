@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::effect::{Effect, Observation};
 use super::moment::{Facts, Moment, Transition};
 use super::stage::{Stage, State};
-use super::{capturing, ending, ordering, preparing};
+use super::{capturing, ending, ordering, planning, preparing};
 
 /// Gives a request's next stage, and what must be done to get there.
 pub fn next(
@@ -29,10 +29,10 @@ pub fn next(
         (Stage::Queueing, Place(place)) => preparing::after_place(moment, place),
         (Stage::Resolving, Resolved(resolved)) => preparing::after_resolving(moment, resolved),
         (Stage::Surveying { resolved, began }, Surveyed(replies)) => {
-            preparing::after_survey(moment, resolved, replies, began)
+            preparing::after_survey(moment, &resolved, replies, began)
         }
-        (Stage::Claiming(findings), Turn(turn)) => ordering::after_claim(moment, findings, turn),
-        (Stage::Committing { findings, align }, Done) => ordering::send(moment, &findings, align),
+        (Stage::Claiming(findings), Turn(turn)) => planning::after_claim(moment, findings, turn),
+        (Stage::Committing { findings, extent }, Done) => ordering::send(moment, &findings, extent),
         (Stage::Ordering { outages }, Answered(replies)) => {
             capturing::after_answers(moment, replies, outages)
         }

@@ -9,6 +9,7 @@ mod ending;
 mod machine;
 mod moment;
 mod ordering;
+mod planning;
 mod preparing;
 mod removal;
 mod stage;

@@ -1,20 +1,19 @@
-//! From the processes that a request has found to its orders: the turn, the window and the attempt.
+//! From a plan to its orders: the attempt and its window.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use gputrace_api::{Length, Phase};
+use gputrace_api::Phase;
 use gputrace_protocol::limits::MAX_ATTEMPTS;
-use gputrace_protocol::schedule::start_time;
-use gputrace_protocol::{Candidate, CaptureKind, Failure, Order, Purpose, Reason, RecordOptions, Window};
+use gputrace_protocol::plan::Extent;
+use gputrace_protocol::{CaptureKind, Failure, Order, Purpose, Window};
 
 use super::effect::Effect;
 use super::moment::{Moment, Transition};
 use super::stage::Stage;
 use crate::policy::OnDelete;
-use crate::request::claims::Turn;
-use crate::request::plan::{self, Alignment, Findings, Pick};
-use crate::request::status::{count_processes, warn};
+use crate::request::plan::{Findings, Pick};
+use crate::request::status::{count_processes, some_of, warn};
 
 /// Past this many nodes, their agents' own writes of the status would overload the API server.
 pub const MAX_DIRECT_NODES: usize = 8;
@@ -25,57 +24,9 @@ pub fn wait(mut moment: Moment<'_>, awaited: Failure, effects: Vec<Effect>, paus
     moment.rest_in(Stage::Waiting, effects, pause)
 }
 
-pub fn after_claim(moment: Moment<'_>, findings: Findings, turn: Turn) -> Transition {
-    let pause = findings.survey_interval();
-    if let Turn::After(other) = turn {
-        return wait(
-            moment,
-            Reason::WaitingForTurn.because(format!("The request {other} comes first")),
-            Vec::new(),
-            pause,
-        );
-    }
-    // An agent takes no new attempt until it has let go of the last one's processes.
-    if moment.status.attempt > 0 && findings.picks.iter().any(|pick| pick.process.held_by.is_some()) {
-        return moment.rest_in(Stage::Waiting, Vec::new(), pause);
-    }
-    let must_align =
-        moment.spec().iterations.is_some() && plan::is_one_job(&findings.picks, findings.same_owner);
-    let Some(Pick { node, process }) = findings.picks.iter().find(|pick| must_align && !pick.process.unsure)
-    else {
-        return commit(moment, findings, 1);
-    };
-
-    let slowest_poll = findings.picks.iter().map(|pick| pick.process.poll_interval).max().unwrap_or_default();
-    let (measurement, node_time) =
-        (findings.measurements.get(node).copied(), findings.clocks.to_node(node, moment.now));
-    let effects = match plan::align(measurement, slowest_poll + findings.round_trip * 2, node_time) {
-        Alignment::Go(align) => return commit(moment, findings, align),
-        Alignment::Wait => Vec::new(),
-        Alignment::Measure { round, align } => {
-            let order = Order {
-                attempt: round,
-                purpose: Purpose::Pacing,
-                record: RecordOptions::default(),
-                ..order_for(
-                    &moment,
-                    &findings,
-                    node,
-                    vec![process.clone()],
-                    Window::Steps { count: 1, align },
-                )
-            };
-            // Its answer is not read: if it fails, the next survey shows why.
-            vec![Effect::Order(vec![(node.clone(), order)])]
-        }
-    };
-    let cause = "One rank's step is being measured, so that all record the same steps";
-    wait(moment, Reason::AligningSteps.because(cause), effects, pause)
-}
-
 /// Writes the attempt and its nodes into the status. After a crash, the next leader therefore knows
 /// every node that may have an order.
-fn commit(mut moment: Moment<'_>, findings: Findings, align: u32) -> Transition {
+pub fn commit(mut moment: Moment<'_>, findings: Findings, extent: Extent) -> Transition {
     let status = &mut moment.status;
     (status.phase, status.reason) = (Phase::Tracing, None);
     status.attempt += 1;
@@ -96,31 +47,23 @@ fn commit(mut moment: Moment<'_>, findings: Findings, align: u32) -> Transition 
     if let Some(warning) = findings.clocks.warning() {
         warn(status, &warning);
     }
-    moment.go_to(Stage::Committing { findings, align }, vec![Effect::WriteStatus])
+    if !findings.helpers.is_empty() {
+        let pods = some_of(&findings.helpers.iter().map(|pod| format!("pod/{pod}")).collect::<Vec<_>>());
+        warn(
+            status,
+            &format!(
+                "Left out, since they serve the job and run no rank: {pods}. To trace one, name it in target.pod."
+            ),
+        );
+    }
+    moment.go_to(Stage::Committing { findings, extent }, vec![Effect::WriteStatus])
 }
 
 /// Sends the committed attempt. Its start is chosen only now, however long the write took.
-pub fn send(moment: Moment<'_>, findings: &Findings, align: u32) -> Transition {
-    let spec = moment.spec();
-    let window = match spec.length() {
-        Length::Steps(count) => Window::Steps { count, align },
-        Length::Time { duration, warmup } => {
-            let duration = findings.default_duration.filter(|_| spec.duration.is_none()).unwrap_or(duration);
-            let warmup = findings.default_warmup.filter(|_| spec.warmup.is_none()).unwrap_or(warmup);
-            let processes: Vec<_> = findings.picks.iter().map(|pick| &pick.process).collect();
-            Window::Timed {
-                start: start_time(&processes, warmup, moment.now, findings.round_trip, moment.status.attempt),
-                warmup,
-                duration: duration.min(moment.facts.policy.max_duration.into()),
-            }
-        }
-    };
-    let orders = findings.processes_by_node().into_iter().map(|(node, processes)| {
-        let order = order_for(&moment, findings, &node, processes, window);
-        (node, order)
-    });
-    let orders = Effect::Order(orders.collect());
-    moment.go_to(Stage::Ordering { outages: BTreeMap::new() }, vec![orders])
+pub fn send(moment: Moment<'_>, findings: &Findings, extent: Extent) -> Transition {
+    let picks: Vec<_> = findings.picks.iter().collect();
+    let orders = orders(&moment, findings, &picks, extent, moment.status.attempt);
+    moment.go_to(Stage::Ordering { outages: BTreeMap::new() }, vec![Effect::Order(orders)])
 }
 
 /// The latest attempt's order, with no process in it. It settles whether a node has the real one.
@@ -138,23 +81,41 @@ pub fn empty_order(moment: &Moment<'_>) -> Order {
         purpose: if moment.status.batched { Purpose::BatchedTrace } else { Purpose::Trace },
         processes: Vec::new(),
         window: Window::Steps { count: 1, align: 1 },
+        whole_steps_after: None,
+        is_planned: false,
         record: spec.record,
         ignore_headroom: spec.ignore_headroom,
         deadline: moment.deadline().unwrap_or(moment.now + spec.timeout()),
     }
 }
 
-/// The order for one node, with its times by that node's clock.
-fn order_for(
+/// The order for each node of these picks, with its times by that node's clock. `tries` counts this one too.
+pub fn orders(
     moment: &Moment<'_>,
     findings: &Findings,
-    node: &str,
-    processes: Vec<Candidate>,
-    mut window: Window,
-) -> Order {
-    if let Window::Timed { start, .. } = &mut window {
-        *start = findings.clocks.to_node(node, *start);
-    }
-    let order = empty_order(moment);
-    Order { processes, window, deadline: findings.clocks.to_node(node, order.deadline), ..order }
+    picks: &[&Pick],
+    extent: Extent,
+    tries: i32,
+) -> Vec<(String, Order)> {
+    let processes = picks.iter().map(|pick| &pick.process);
+    let traced: Vec<_> = processes.filter(|process| process.refusal.is_none()).collect();
+    let (window, whole_steps_after) = extent.schedule(&traced, moment.now, findings.round_trip, tries);
+    let order = |(node, processes): (String, _)| {
+        let (to_node, empty) = (|time| findings.clocks.to_node(&node, time), empty_order(moment));
+        let order = Order {
+            processes,
+            window: match window {
+                Window::Timed { start, warmup, duration } => {
+                    Window::Timed { start: to_node(start), warmup, duration }
+                }
+                Window::Steps { .. } => window,
+            },
+            whole_steps_after: whole_steps_after.map(to_node),
+            is_planned: findings.sampling.is_some(),
+            deadline: to_node(empty.deadline),
+            ..empty
+        };
+        (node, order)
+    };
+    findings.processes_by_node(picks).into_iter().map(order).collect()
 }

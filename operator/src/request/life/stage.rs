@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gputrace_api::{GpuTraceRequest, GpuTraceRequestStatus as Status};
+use gputrace_protocol::plan::Extent;
 use gputrace_protocol::{WithdrawalCause, clip};
 use jiff::Timestamp;
 
@@ -31,7 +32,7 @@ pub enum Stage {
     /// The attempt and its nodes are being written into the status. No order goes out before that.
     Committing {
         findings: Findings,
-        align: u32,
+        extent: Extent,
     },
     /// The orders are on their way. `outages` are the nodes that were out of reach before.
     Ordering {

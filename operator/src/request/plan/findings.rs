@@ -1,11 +1,11 @@
 //! Puts the agents' surveys together into what a request can trace now.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use gputrace_api::{Subject, Target};
-use gputrace_protocol::{Candidate, Reason, StepMeasurement, Survey, since};
+use gputrace_protocol::{Candidate, Reason, Sampling, StepMeasurement, Survey, since};
 use jiff::Timestamp;
 use kube::ResourceExt;
 
@@ -13,7 +13,7 @@ use super::choice::{Choice, choose};
 use super::clocks::{Clocks, Exchange};
 use super::pick::Pick;
 use crate::agents::{Agents, Outage, Replies, Reply};
-use crate::target::{Obstacle, Pod, Resolved, Wait};
+use crate::target::{Obstacle, Pod, Resolved, Sign, Wait};
 
 /// How long a request waits for an agent that cannot be reached before a trace.
 const WAIT_FOR_UNREACHABLE_AGENT: Duration = Duration::from_secs(20);
@@ -39,18 +39,22 @@ pub struct Findings {
     pub default_warmup: Option<Duration>,
     /// The request's latest measurement of a step, by node.
     pub measurements: BTreeMap<String, StepMeasurement>,
+    /// How far the request's samples have come. Absent if a picked process has an agent of release 1, which takes none.
+    pub sampling: Option<Sampling>,
+    /// The pods that are left out because they only serve the job.
+    pub helpers: BTreeSet<String>,
 }
 
 impl Findings {
     /// `if_absent` says whether to wait for a node that has no agent.
     pub fn of(
         target: &Target,
-        resolved: Resolved,
+        resolved: &Resolved,
         replies: Replies<Survey>,
         if_absent: Wait,
         now: Timestamp,
     ) -> Self {
-        let (mut obstacles, mut surveys) = (resolved.obstacles, BTreeMap::new());
+        let (mut obstacles, mut surveys) = (resolved.obstacles.clone(), BTreeMap::new());
         for (node, reply) in replies {
             match reply {
                 Ok(reply) => {
@@ -73,11 +77,21 @@ impl Findings {
         }
 
         let clocks = Clocks::measure(surveys.iter().map(|(node, reply)| (node.as_str(), exchange(reply))));
-        let picks = surveys.iter().flat_map(|(node, reply)| picks(node, &reply.answer, &clocks)).collect();
+        let mut picks: Vec<_> =
+            surveys.iter().flat_map(|(node, reply)| picks(node, &reply.answer, &clocks)).collect();
+        let helpers = helpers(resolved, &picks, &obstacles, surveys.values().map(|reply| &reply.answer));
+        picks.retain(|pick| !helpers.contains(&pick.process.pod));
+        obstacles.retain(|obstacle| !helpers.contains(&obstacle.missing.pod));
         let Choice { picks, obstacles } = choose(target, picks, obstacles);
         let calls = surveys.values().map(|reply| since(reply.sent, reply.received)).collect();
         let answers = || surveys.iter().map(|(node, reply)| (node, &reply.answer));
+        let sampling = picks.iter().try_fold(Sampling::default(), |all, pick| {
+            let Sampling { round, is_running } = surveys.get(&pick.node)?.answer.sampling?;
+            Some(Sampling { round: all.round.max(round), is_running: all.is_running || is_running })
+        });
         Self {
+            sampling,
+            helpers,
             picks,
             obstacles,
             same_owner: !resolved.replicas
@@ -103,13 +117,43 @@ impl Findings {
         nodes.into_iter().cloned().collect()
     }
 
-    pub fn processes_by_node(&self) -> BTreeMap<String, Vec<Candidate>> {
+    /// These picks as their agents are to get them, with their times by those agents' clocks.
+    pub fn processes_by_node(&self, picks: &[&Pick]) -> BTreeMap<String, Vec<Candidate>> {
         let mut by_node = BTreeMap::<_, Vec<_>>::new();
-        for Pick { node, process } in &self.picks {
-            by_node.entry(node.clone()).or_default().push(process.clone());
+        for Pick { node, process } in picks {
+            let samples = process.samples.with_times(|time| self.clocks.to_node(node, time));
+            by_node.entry(node.clone()).or_default().push(Candidate {
+                samples,
+                limits: Vec::new(),
+                ..process.clone()
+            });
         }
         by_node
     }
+}
+
+/// The names of the target's pods that only serve the job.
+fn helpers<'a>(
+    resolved: &Resolved,
+    picks: &[Pick],
+    obstacles: &[Obstacle],
+    surveys: impl Iterator<Item = &'a Survey> + Clone,
+) -> BTreeSet<String> {
+    // An agent of release 1 does not say which process shows training.
+    let all_tell = surveys.clone().all(|survey| survey.sampling.is_some());
+    let contents: HashMap<_, _> =
+        surveys.flat_map(|survey| &survey.contents).map(|(pod, &is)| (pod.as_str(), is)).collect();
+    let passing = obstacles.iter().filter(|obstacle| obstacle.wait == Wait::Briefly);
+    let starting: HashSet<_> = passing.map(|obstacle| obstacle.missing.pod.as_str()).collect();
+    let mut trains = HashMap::<_, bool>::new();
+    for Pick { process, .. } in picks {
+        *trains.entry(process.pod.as_str()).or_default() |= process.shows_training || !all_tell;
+    }
+    resolved.helpers(|pod| match trains.get(pod) {
+        Some(true) => Sign::Worker,
+        Some(false) => Sign::Poller,
+        None => Sign::Silent { contents: contents.get(pod).copied(), may_yet: starting.contains(pod) },
+    })
 }
 
 /// Estimates the time of one call to every node, from each one's. The nodes are called in waves, and a
@@ -139,6 +183,7 @@ fn picks<'a>(node: &'a str, survey: &'a Survey, clocks: &'a Clocks) -> impl Iter
         process: Candidate {
             next_poll: convert(process.next_poll),
             tick: process.tick.map(convert),
+            samples: process.samples.with_times(convert),
             ..process.clone()
         },
     })

@@ -1,4 +1,4 @@
-//! Makes every rank record the same optimizer steps.
+//! Makes every rank record the same optimizer steps, while some agent is still of release 1.
 //!
 //! libkineto can start at the next step whose number is a multiple of some `align`, but it never
 //! tells a step's number. Ranks get their configs up to a poll apart, and part ways if a multiple
@@ -23,6 +23,7 @@ const DELIVERY_TIME: Duration = Duration::from_millis(500);
 const MAX_SPEEDUP: f64 = 1.5;
 /// Lengthens a new `align`, so that the next measurement is likely to confirm the choice.
 const SAFETY_FACTOR: f64 = 1.25;
+const SHORTEST_CREDIBLE_STEP: Duration = Duration::from_millis(20);
 const MAX_ALIGN: f64 = 1e6;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -44,7 +45,12 @@ pub fn is_one_job(picks: &[Pick], same_owner: bool) -> bool {
 }
 
 /// Decides what follows the latest measurement. `now` is by the clock of the node that measured.
-pub fn align(measurement: Option<StepMeasurement>, poll_interval: Duration, now: Timestamp) -> Alignment {
+pub fn align(
+    measurement: Option<StepMeasurement>,
+    poll_interval: Duration,
+    time_left: Duration,
+    now: Timestamp,
+) -> Alignment {
     let (round, align, start, step) = match measurement {
         None => return Alignment::Measure { round: 1, align: 1 },
         Some(StepMeasurement::Running) => return Alignment::Wait,
@@ -61,6 +67,11 @@ pub fn align(measurement: Option<StepMeasurement>, poll_interval: Duration, now:
         return Alignment::Go(align);
     }
     let steps = 1.0 + (TURNAROUND_TIME.as_secs_f64() + handover) * MAX_SPEEDUP * SAFETY_FACTOR / step;
+    // A start that is still pending at the timeout would block the process. A very short call may be
+    // one of several in a step, and its multiple would then come far later than planned.
+    if step < SHORTEST_CREDIBLE_STEP.as_secs_f64() || steps * step * 2.0 > time_left.as_secs_f64() {
+        return Alignment::Go(1);
+    }
     #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "positive and capped")]
     Alignment::Measure { round: round + 1, align: steps.ceil().min(MAX_ALIGN) as u32 }
 }
@@ -77,6 +88,7 @@ mod tests {
         align(
             Some(StepMeasurement::Measured { round, align: multiple, start, step }),
             Duration::from_secs(1),
+            Duration::from_mins(5),
             now,
         )
     }
@@ -84,12 +96,13 @@ mod tests {
     #[test]
     fn fast_steps_take_two_rounds_and_slow_ones_one() {
         assert_eq!(
-            align(None, Duration::ZERO, Timestamp::UNIX_EPOCH),
+            align(None, Duration::ZERO, Duration::MAX, Timestamp::UNIX_EPOCH),
             Alignment::Measure { round: 1, align: 1 }
         );
         assert_eq!(after(1, 1, 50, 1000), Alignment::Measure { round: 2, align: 133 });
         assert_eq!(after(2, 133, 50, 1500), Alignment::Go(133));
         assert_eq!(after(1, 1, 30_000, 1500), Alignment::Go(1));
+        assert_eq!(after(1, 1, 5, 1000), Alignment::Go(1), "it may be the second optimizer of a long step");
     }
 
     #[test]

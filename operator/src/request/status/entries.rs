@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use gputrace_api::GpuTraceRequestStatus as Status;
-use gputrace_protocol::{NodeEntry, TraceEntry};
+use gputrace_protocol::{NodeEntry, TraceEntry, TraceState};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Progress {
@@ -22,13 +22,14 @@ pub fn nodes_of_attempt(status: &Status) -> BTreeSet<String> {
 }
 
 pub fn progress(status: &Status) -> Progress {
+    let is_worth_retrying = |trace: &TraceEntry| trace.retryable && trace.state != TraceState::Stored;
     let mut open = nodes_of_attempt(status);
     for entry in status.current_entries().filter(|entry| entry.traces.iter().all(TraceEntry::is_settled)) {
         open.remove(&entry.name);
     }
     if !open.is_empty() {
         Progress::Open(open)
-    } else if status.current_entries().flat_map(|entry| &entry.traces).all(|trace| trace.retryable) {
+    } else if status.current_entries().flat_map(|entry| &entry.traces).all(is_worth_retrying) {
         Progress::Retry
     } else {
         Progress::Settled
@@ -62,7 +63,7 @@ fn ripeness(entry: &NodeEntry) -> impl Ord + use<> {
 
 #[cfg(test)]
 mod tests {
-    use gputrace_protocol::TraceState::{self, Recording, Stored};
+    use gputrace_protocol::TraceState::{Recording, Stored};
 
     use super::*;
 

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use gputrace_api::{GpuTraceRequestStatus as Status, Phase};
 use gputrace_protocol::limits::MAX_MESSAGE;
 use gputrace_protocol::storage::StorageState;
-use gputrace_protocol::{Failure, Missing, NodeEntry, Reason, TraceEntry, TraceState, clip};
+use gputrace_protocol::{Failure, Missing, NodeEntry, Reason, TraceEntry, clip};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 
 use super::entries::{Progress, progress};
+use super::setbacks::stored_traces;
 use super::warnings::warn;
 
 /// How many processes or pods a message names.
@@ -41,7 +42,7 @@ pub fn finish(status: &mut Status, now: Timestamp, unsettled: impl Fn(&str) -> F
         )
     });
     status.missing.extend(never_ordered.collect::<Vec<_>>());
-    let stored: Vec<_> = traces(status).filter(|(_, trace)| trace.state == TraceState::Stored).collect();
+    let stored: Vec<_> = stored_traces(status).collect();
     let failed = traces(status).filter_map(|(_, trace)| {
         Some(Loss { who: name(trace), reason: trace.reason?, message: &trace.message })
     });
@@ -102,7 +103,7 @@ pub fn note_stopped_recording(status: &mut Status) {
         Some(Reason::Paused) => "All tracing was paused.",
         _ => explanation,
     };
-    let stored = traces(status).filter(|(_, trace)| trace.state == TraceState::Stored).count();
+    let stored = stored_traces(status).count();
     status.message = format!(
         "{explanation} Every process has stopped since, and `nodes` lists the traces of {}.",
         count_processes(stored)
@@ -142,7 +143,8 @@ fn place(missing: &Missing) -> String {
     }
 }
 
-fn some_of(names: &[String]) -> String {
+/// The first few of these names, and how many more there are.
+pub fn some_of(names: &[String]) -> String {
     let shown =
         names[..names.len().min(MAX_NAMED)].iter().map(|name| clip(name, 100)).collect::<Vec<_>>().join(", ");
     if names.len() > MAX_NAMED { format!("{shown} and {} more", names.len() - MAX_NAMED) } else { shown }
@@ -154,8 +156,7 @@ pub fn count_processes(processes: usize) -> String {
 
 /// Sets `tracePath` to the file, or to the folder of several: the nodes' until all are in the bucket.
 pub fn set_path(status: &mut Status) {
-    let stored: Vec<_> =
-        traces(status).map(|(_, trace)| trace).filter(|t| t.state == TraceState::Stored).collect();
+    let stored: Vec<_> = stored_traces(status).map(|(_, trace)| trace).collect();
     let uploaded = stored.iter().all(|trace| trace.storage == StorageState::Uploaded);
     let mut these = stored.iter().filter(|trace| uploaded || trace.storage != StorageState::Uploaded);
     // An entry that an earlier write cut down to a file name says nothing of the folder.
@@ -185,6 +186,8 @@ fn measure_skew(status: &mut Status) {
 
 #[cfg(test)]
 mod tests {
+    use gputrace_protocol::TraceState;
+
     use super::*;
 
     fn stored(rank: i32) -> TraceEntry {

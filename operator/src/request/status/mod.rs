@@ -5,10 +5,14 @@ mod compaction;
 mod conditions;
 mod entries;
 mod fold;
+mod setbacks;
 mod warnings;
 
 pub use self::compaction::operators_part;
 pub use self::conditions::set_conditions;
 pub use self::entries::{Progress, merge, nodes_of_attempt, progress};
-pub use self::fold::{count_processes, finish, mentions_recording, note_stopped_recording, set_path};
+pub use self::fold::{
+    count_processes, finish, mentions_recording, note_stopped_recording, set_path, some_of,
+};
+pub use self::setbacks::{Setbacks, setbacks, stored_traces};
 pub use self::warnings::warn;

@@ -1,59 +1,62 @@
-//! Whether the traces fit below every memory limit above their processes.
+//! The memory that is free below every limit above a process.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use gputrace_kineto::HostPid;
-use gputrace_protocol::{Failure, Reason};
+use gputrace_protocol::{Limit, Resource};
 
+use crate::capture::kineto::preflight::limits::limit;
 use crate::host::cgroup::memory_cgroup;
 use crate::host::namespace::within;
 use crate::host::process;
 use crate::host::space::MIB;
 
-/// What the traces claim of each cgroup with a limit, and of the node.
-#[derive(Default)]
-pub struct MemoryBudget {
+/// The node's memory at one moment, less what the traces under way may still take.
+pub struct Memory<'a> {
+    node: &'a str,
+    /// Absent when it cannot be read.
+    available: Option<u64>,
     claimed: BTreeMap<PathBuf, u64>,
-    chains: BTreeMap<HostPid, Option<Vec<PathBuf>>>,
-    node: u64,
+    /// The size of each cgroup's limit and its use, so that all of its processes get the same figures.
+    read: BTreeMap<PathBuf, Option<(u64, u64)>>,
 }
 
-impl MemoryBudget {
-    pub fn claim(&mut self, pid: HostPid, bytes: u64) {
-        let chain = cgroups(pid);
-        for cgroup in chain.iter().flatten() {
-            *self.claimed.entry(cgroup.clone()).or_default() += bytes;
-        }
-        self.chains.insert(pid, chain);
-        self.node += bytes;
-    }
-
-    /// Fails if the claims do not fit above this process, and otherwise says whether its limits could be read.
-    pub fn check(&self, pid: HostPid) -> Result<bool, Failure> {
-        let refuse = |need: u64, of: &str| {
-            Reason::LowMemory.because(format!(
-                "Tracing may take {} MiB of memory, which is more than is free {of}",
-                need / MIB
-            ))
-        };
-        let chain = self.chains.get(&pid).and_then(Option::as_ref);
-        for cgroup in chain.into_iter().flatten() {
-            let need = self.claimed.get(cgroup).copied().unwrap_or(0);
-            if let Some((limit, used)) = limit_and_use(cgroup)
-                && used + need > limit
-            {
-                return Err(refuse(need, &format!("below the limit of {} MiB", limit / MIB)));
+impl<'a> Memory<'a> {
+    /// `claims` are the bytes that traces under way may add to these processes.
+    pub fn now(node: &'a str, claims: impl IntoIterator<Item = (HostPid, u64)>) -> Self {
+        let available = field(&fs::read_to_string("/proc/meminfo").unwrap_or_default(), "MemAvailable:");
+        let (mut available, mut claimed) = (available.map(|kib| kib * 1024), BTreeMap::<_, u64>::new());
+        for (pid, bytes) in claims {
+            available = available.map(|available| available.saturating_sub(bytes));
+            for cgroup in cgroups(pid).into_iter().flatten() {
+                let sum = claimed.entry(cgroup).or_default();
+                *sum = sum.saturating_add(bytes);
             }
         }
-        let available = field(&fs::read_to_string("/proc/meminfo").unwrap_or_default(), "MemAvailable:");
-        if available.is_some_and(|kib| kib * 1024 < self.node) {
-            return Err(refuse(self.node, "on the node"));
-        }
-        Ok(chain.is_some())
+        Self { node, available, claimed, read: BTreeMap::new() }
+    }
+
+    /// The limits above a process, and whether those of its cgroups could be read.
+    pub fn limits(&mut self, pid: HostPid) -> (Vec<Limit>, bool) {
+        let chain = cgroups(pid);
+        let of_node =
+            self.available.map(|free| limit(self.node, "node", Resource::Memory, free, "on the node".into()));
+        let of_cgroups = chain.iter().flatten().filter_map(|cgroup| self.of_cgroup(cgroup));
+        (of_cgroups.chain(of_node).collect(), chain.is_some())
+    }
+
+    fn of_cgroup(&mut self, cgroup: &Path) -> Option<Limit> {
+        let (size, used) = (*self.read.entry(cgroup.to_owned()).or_insert_with(|| limit_and_use(cgroup)))?;
+        let free = size.saturating_sub(used).saturating_sub(self.claimed.get(cgroup).copied().unwrap_or(0));
+        let place = format!("below the limit of {} MiB", size / MIB);
+        (size < UNLIMITED).then(|| limit(self.node, cgroup, Resource::Memory, free, place))
     }
 }
+
+/// Version 1 of cgroups writes no limit as a number above this.
+const UNLIMITED: u64 = 1 << 60;
 
 /// The folders of the process's memory cgroup and of those above it.
 fn cgroups(pid: HostPid) -> Option<Vec<PathBuf>> {
@@ -127,14 +130,10 @@ mod tests {
     }
 
     #[test]
-    fn the_claims_of_all_processes_of_a_container_count_together() {
+    fn the_traces_under_way_take_from_what_is_free() {
         let limited = cgroup(&[("memory.max", "1000"), ("memory.current", "400"), ("memory.stat", "")]);
-        let budget = |claimed| MemoryBudget {
-            claimed: [(limited.path().to_owned(), claimed)].into(),
-            chains: [(HostPid(7), Some(vec![limited.path().to_owned()]))].into(),
-            node: claimed,
-        };
-        assert_eq!(budget(600).check(HostPid(7)), Ok(true));
-        assert_eq!(budget(601).check(HostPid(7)).unwrap_err().reason, Reason::LowMemory);
+        let claimed = [(limited.path().to_owned(), 250)].into();
+        let mut memory = Memory { node: "a", available: None, claimed, read: BTreeMap::new() };
+        assert_eq!(memory.of_cgroup(limited.path()).unwrap().free, 350);
     }
 }

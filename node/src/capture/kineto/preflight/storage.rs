@@ -1,4 +1,4 @@
-//! Whether the trace files fit below the ephemeral-storage limits at which the kubelet evicts.
+//! The space that is free below the ephemeral-storage limits at which the kubelet evicts.
 //!
 //! It has three: an emptyDir's `sizeLimit`; a container's, for its writable layer and log; and
 //! the sum of the containers', for all of these together.
@@ -9,9 +9,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use gputrace_kineto::HostPid;
-use gputrace_protocol::{Failure, Reason};
+use gputrace_protocol::{Failure, Limit, Reason, Resource};
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 
+use crate::capture::kineto::preflight::limits::limit;
 use crate::host::folder::open_in_root;
 use crate::host::process;
 use crate::host::space::MIB;
@@ -23,68 +24,55 @@ const MAX_ENTRIES: usize = 200_000;
 const MAX_DEPTH: usize = 64;
 
 /// One limit of one pod.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Limit {
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Scope {
     Pod,
     Container(String),
     EmptyDir(String),
 }
 
-/// What the traces claim of each limit, by the pod's uid.
-#[derive(Default)]
-pub struct StorageBudget(BTreeMap<(String, Limit), Account>);
+/// What counts against each limit, by the pod's uid. It is `None` when it cannot be measured, and an
+/// error when measuring took too long.
+pub struct StorageUse(BTreeMap<(String, Scope), Result<Option<u64>, NoAnswer>>);
 
-struct Account {
-    pod: Arc<Pod>,
-    claimed: u64,
-    /// `None` when it cannot be measured, and an error when measuring took too long.
-    used: Result<Option<u64>, NoAnswer>,
-}
-
-impl StorageBudget {
-    pub fn claim(&mut self, owner: &Owner, folder: &str, bytes: u64) {
-        let Some(pod) = owner.pod() else { return };
-        for (limit, _) in limits(owner, folder) {
-            let unclaimed = Account { pod: Arc::clone(pod), claimed: 0, used: Ok(None) };
-            self.0.entry((pod.uid.clone(), limit)).or_insert(unclaimed).claimed += bytes;
-        }
-    }
-
-    /// Measures what counts against each limit that has a claim.
-    pub fn measure(&mut self, pods: &Arc<Pods>, watchdog: &Watchdog) {
-        let start = |((uid, limit), account): (&(String, Limit), &Account)| {
-            let (pods, pod, limit) = (Arc::clone(pods), Arc::clone(&account.pod), limit.clone());
-            watchdog.start(Subject::PodStorage(uid.clone()), move || measure(&pods, &pod, &limit))
-        };
-        let walks: Vec<_> = self.0.iter().map(start).collect();
-        for (account, walk) in self.0.values_mut().zip(walks) {
-            account.used = walk.wait();
-        }
-    }
-
-    /// Fails if the claims do not fit in this folder, and otherwise says whether every use is known.
-    pub fn check(&self, owner: &Owner, folder: &str) -> Result<bool, Failure> {
-        let mut known = true;
-        for (which, limit) in limits(owner, folder) {
-            let account = owner.pod().and_then(|pod| self.0.get(&(pod.uid.clone(), which.clone())));
-            let Some(&Account { claimed: need, used, .. }) = account else { continue };
-            // A pod whose files take that long to count may well be near its limit.
-            let used = used.map_err(|NoAnswer| too_slow())?;
-            known &= used.is_some();
-            if used.unwrap_or(0) + need > limit {
-                let of = match which {
-                    Limit::Pod => "the pod's ephemeral-storage limit".to_owned(),
-                    Limit::Container(_) => "the container's ephemeral-storage limit".to_owned(),
-                    Limit::EmptyDir(name) => format!("the sizeLimit of the volume {name}"),
-                };
-                return Err(Reason::LowEphemeralStorage.because(format!(
-                    "The trace files may take {} MiB, which is more than is free below {of}, {} MiB",
-                    need / MIB,
-                    limit / MIB
-                )));
+impl StorageUse {
+    /// Measures what counts against the limits of these trace folders.
+    pub fn measure<'a>(
+        folders: impl IntoIterator<Item = (&'a Owner, &'a str)>,
+        pods: &Arc<Pods>,
+        watchdog: &Watchdog,
+    ) -> Self {
+        let mut walks = BTreeMap::new();
+        for (owner, folder) in folders {
+            let Some(pod) = owner.pod() else { continue };
+            for (scope, _) in limits(owner, folder) {
+                walks.entry((pod.uid.clone(), scope.clone())).or_insert_with(|| {
+                    let (pods, pod) = (Arc::clone(pods), Arc::clone(pod));
+                    watchdog.start(Subject::PodStorage(pod.uid.clone()), move || measure(&pods, &pod, &scope))
+                });
             }
         }
-        Ok(known)
+        Self(walks.into_iter().map(|(key, walk)| (key, walk.wait())).collect())
+    }
+
+    /// The limits that a file in this folder counts against, and whether every use is known.
+    pub fn limits(&self, node: &str, owner: &Owner, folder: &str) -> Result<(Vec<Limit>, bool), Failure> {
+        let (mut found, mut is_known) = (Vec::new(), true);
+        for (scope, size) in limits(owner, folder) {
+            let key = (owner.pod().map(|pod| pod.uid.clone()).unwrap_or_default(), scope);
+            // A pod whose files take that long to count may well be near its limit.
+            let used = self.0.get(&key).copied().unwrap_or(Ok(None)).map_err(|NoAnswer| too_slow())?;
+            is_known &= used.is_some();
+            let name = match &key.1 {
+                Scope::Pod => "the pod's ephemeral-storage limit".to_owned(),
+                Scope::Container(_) => "the container's ephemeral-storage limit".to_owned(),
+                Scope::EmptyDir(name) => format!("the sizeLimit of the volume {name}"),
+            };
+            let (free, place) =
+                (size.saturating_sub(used.unwrap_or(0)), format!("below {name}, {} MiB", size / MIB));
+            found.push(limit(node, key, Resource::EphemeralStorage, free, place));
+        }
+        Ok((found, is_known))
     }
 }
 
@@ -96,21 +84,21 @@ fn too_slow() -> Failure {
 }
 
 /// The limits that a file in this folder counts against, with their sizes.
-fn limits(owner: &Owner, folder: &str) -> Vec<(Limit, u64)> {
+fn limits(owner: &Owner, folder: &str) -> Vec<(Scope, u64)> {
     let (Some(pod), Some(container)) = (owner.pod(), owner.container()) else { return Vec::new() };
     let mounts = container.mounts.iter().filter(|mount| Path::new(folder).starts_with(&mount.path));
     let mount = mounts.max_by_key(|mount| mount.path.len());
     let own = match mount.map(|mount| pod.disk_volumes.iter().find(|volume| volume.name == mount.volume)) {
-        None => (Limit::Container(container.name.clone()), container.storage_limit),
-        Some(Some(volume)) => (Limit::EmptyDir(volume.name.clone()), volume.size_limit),
+        None => (Scope::Container(container.name.clone()), container.storage_limit),
+        Some(Some(volume)) => (Scope::EmptyDir(volume.name.clone()), volume.size_limit),
         Some(None) => return Vec::new(),
     };
-    let is_set = |(limit, size): (Limit, Option<u64>)| Some((limit, size.filter(|&size| size > 0)?));
-    [own, (Limit::Pod, pod.storage_limit)].into_iter().filter_map(is_set).collect()
+    let is_set = |(limit, size): (Scope, Option<u64>)| Some((limit, size.filter(|&size| size > 0)?));
+    [own, (Scope::Pod, pod.storage_limit)].into_iter().filter_map(is_set).collect()
 }
 
 /// What counts against a limit now.
-fn measure(pods: &Pods, pod: &Pod, limit: &Limit) -> Option<u64> {
+fn measure(pods: &Pods, pod: &Pod, scope: &Scope) -> Option<u64> {
     let running = running_containers(pods, pod);
     let of_container = |name: &str| {
         let log = format!("/var/log/pods/{}_{}_{}/{name}", pod.namespace, pod.name, pod.uid);
@@ -124,10 +112,10 @@ fn measure(pods: &Pods, pod: &Pod, limit: &Limit) -> Option<u64> {
         });
         size(mounted?)
     };
-    match limit {
-        Limit::Container(name) => of_container(name),
-        Limit::EmptyDir(name) => of_volume(name),
-        Limit::Pod => {
+    match scope {
+        Scope::Container(name) => of_container(name),
+        Scope::EmptyDir(name) => of_volume(name),
+        Scope::Pod => {
             let disks = pod.disk_volumes.iter().map(|volume| of_volume(&volume.name));
             running.keys().map(|name| of_container(name)).chain(disks).sum()
         }
@@ -199,8 +187,8 @@ mod tests {
         };
         let owner = Owner::Pod { pod: Arc::new(pod), container: Some("a".into()) };
         let of = |folder| limits(&owner, folder);
-        assert_eq!(of("/diskette"), [(Limit::Container("a".into()), 100), (Limit::Pod, 120)]);
-        assert_eq!(of("/disk/traces"), [(Limit::EmptyDir("disk".into()), 7), (Limit::Pod, 120)]);
+        assert_eq!(of("/diskette"), [(Scope::Container("a".into()), 100), (Scope::Pod, 120)]);
+        assert_eq!(of("/disk/traces"), [(Scope::EmptyDir("disk".into()), 7), (Scope::Pod, 120)]);
         assert_eq!((of("/memory"), of("/claim")), (vec![], vec![]));
     }
 
@@ -209,16 +197,14 @@ mod tests {
         let container = Container { name: "a".into(), storage_limit: Some(100), ..Container::default() };
         let pod = Arc::new(Pod { containers: vec![container], ..Pod::default() });
         let owner = Owner::Pod { pod, container: Some("a".into()) };
-        let check = |used| {
-            let mut budget = StorageBudget::default();
-            budget.claim(&owner, "/tmp", 10);
-            budget.0.values_mut().for_each(|account| account.used = used);
-            budget.check(&owner, "/tmp").map_err(|failure| failure.reason)
+        let free = |used| {
+            let measured = StorageUse([((String::new(), Scope::Container("a".into())), used)].into());
+            let limits = measured.limits("node", &owner, "/tmp").map_err(|failure| failure.reason);
+            limits.map(|(limits, is_known)| (limits[0].free, is_known))
         };
-        let refused = Err(Reason::LowEphemeralStorage);
         assert_eq!(
-            [Ok(Some(90)), Ok(Some(91)), Ok(None), Err(NoAnswer)].map(check),
-            [Ok(true), refused, Ok(false), refused]
+            [Ok(Some(90)), Ok(None), Err(NoAnswer)].map(free),
+            [Ok((10, true)), Ok((100, false)), Err(Reason::LowEphemeralStorage)]
         );
     }
 

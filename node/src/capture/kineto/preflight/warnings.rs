@@ -12,8 +12,8 @@ pub fn before_trace(pid: HostPid, holds_gpu: bool, environment: &Environment) ->
     let mut warnings = Vec::new();
     if holds_gpu && environment.get("TEARDOWN_CUPTI") != Some("1") {
         warnings.push(
-            "TEARDOWN_CUPTI=1 is not set, so CUPTI stays attached after the trace and the job may run 10 to 20% \
-             slower until it restarts. Set it, unless the job uses CUDA graphs on a CUDA older than 12.6."
+            "TEARDOWN_CUPTI=1 is not set, so CUPTI stays attached after the trace. Some jobs are reported to run \
+             10 to 20% slower from then on. That variable has risks of its own: see docs/safety.md if this job slows."
                 .to_owned(),
         );
     }

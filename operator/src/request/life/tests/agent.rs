@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gputrace_protocol::{
-    Candidate, NodeEntry, Order, Purpose, Reason, Survey, TraceEntry, TraceState, WithdrawalCause,
+    Candidate, NodeEntry, Order, Purpose, Reason, Sampling, Survey, TraceEntry, TraceState, WithdrawalCause,
 };
 use jiff::Timestamp;
 
@@ -20,6 +20,8 @@ pub struct Agent {
     pub is_mute: bool,
     /// How many more starts its process will drop.
     pub drops: u32,
+    /// It is of this release, and so keeps a trace until a later attempt replaces it.
+    pub is_current: bool,
     /// The attempts in which its process began to record.
     pub recorded: Vec<i32>,
     capture: Option<Capture>,
@@ -30,6 +32,8 @@ pub struct Agent {
 struct Capture {
     order: Order,
     taken: Timestamp,
+    /// The trace of an earlier attempt.
+    fallback: Option<TraceEntry>,
     traces: Vec<TraceEntry>,
 }
 
@@ -42,7 +46,8 @@ impl Agent {
         let held_by =
             self.capture.as_ref().filter(|_| self.is_open()).map(|capture| capture.order.request.clone());
         let process = Candidate { pod: self.name.clone(), next_poll: now, held_by, ..Candidate::default() };
-        Survey { asked: now, now, candidates: vec![process], ..Survey::default() }
+        let sampling = self.is_current.then(Sampling::default);
+        Survey { asked: now, now, candidates: vec![process], sampling, ..Survey::default() }
     }
 
     pub fn order(&mut self, order: Order, now: Timestamp) -> NodeEntry {
@@ -50,8 +55,14 @@ impl Agent {
         if is_new && !self.is_withdrawn && !self.is_open() {
             let waiting =
                 |process: &Candidate| TraceEntry { pod: process.pod.clone(), ..TraceEntry::default() };
-            self.capture =
-                Some(Capture { traces: order.processes.iter().map(waiting).collect(), order, taken: now });
+            let mut earlier = self.capture.iter().flat_map(|capture| &capture.traces);
+            let fallback =
+                earlier.find(|trace| self.is_current && trace.state == TraceState::Stored).cloned();
+            let mut traces: Vec<_> = order.processes.iter().map(waiting).collect();
+            if traces.is_empty() {
+                traces.extend(fallback.clone().map(|trace| TraceEntry { retryable: true, ..trace }));
+            }
+            self.capture = Some(Capture { order, taken: now, fallback, traces });
         }
         self.entry().unwrap_or_default()
     }
@@ -59,8 +70,10 @@ impl Agent {
     pub fn withdraw(&mut self, cause: WithdrawalCause) -> Option<NodeEntry> {
         self.is_withdrawn = true;
         let reason = if cause == WithdrawalCause::TimedOut { Reason::Timeout } else { Reason::Cancelled };
+        let fallback = self.capture.as_ref().and_then(|capture| capture.fallback.clone());
         for trace in self.capture.iter_mut().flat_map(|capture| &mut capture.traces) {
             match trace.state {
+                TraceState::Waiting if let Some(earlier) = &fallback => *trace = earlier.clone(),
                 TraceState::Waiting => (trace.state, trace.reason) = (TraceState::Failed, Some(reason)),
                 TraceState::Recording => {
                     (trace.reason, trace.message) = (Some(reason), "The process is still recording.".into());
@@ -73,13 +86,16 @@ impl Agent {
 
     /// Lets the process do what is due by `now`.
     pub fn advance(&mut self, now: Timestamp) {
-        let Some(Capture { order, taken, traces }) = &mut self.capture else { return };
+        let Some(Capture { order, taken, fallback, traces }) = &mut self.capture else { return };
         for trace in traces {
             if trace.state == TraceState::Waiting && now >= *taken + HANDOVER {
                 if self.drops > 0 {
                     self.drops -= 1;
                     (trace.state, trace.reason, trace.retryable) =
                         (TraceState::Failed, Some(Reason::RequestDropped), true);
+                    if let Some(earlier) = fallback {
+                        *trace = TraceEntry { retryable: true, ..earlier.clone() };
+                    }
                 } else {
                     trace.state = TraceState::Recording;
                     self.recorded.push(order.attempt);

@@ -103,14 +103,16 @@ proptest! {
     #![proptest_config(Config { cases: 600, rng_seed: RngSeed::Fixed(11), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn a_request_ends_once_says_what_it_lists_and_traces_no_process_twice(
+    fn a_request_ends_once_says_what_it_lists_and_traces_again_only_after_a_missed_start(
         nodes in prop_oneof![1..4usize, 9..=MAX_NODES],
         drops in prop_oneof![prop::collection::vec(0..3u32, MAX_NODES), (0..3u32).prop_map(|drops| vec![drops; MAX_NODES])],
         timeout in prop_oneof![Just("8s"), Just("90s")],
+        is_current in any::<bool>(),
         happenings in prop::collection::vec(happening(), 0..80),
     ) {
         let mut world = World::new(nodes, &json!({"timeout": timeout}));
-        world.agents.iter_mut().zip(drops).for_each(|(agent, drops)| agent.drops = drops);
+        let may_trace_again = is_current && drops[..nodes].iter().any(|&drops| drops > 0);
+        world.agents.iter_mut().zip(drops).for_each(|(agent, drops)| (agent.drops, agent.is_current) = (drops, is_current));
         let mut operators = [Operator::default(), Operator::default()];
         for happening in &happenings {
             happen(&mut world, &mut operators, happening);
@@ -129,6 +131,10 @@ proptest! {
             assert!(later.iter().all(|status| fixed(status) == fixed(first)), "{finished:#?}");
         }
         let recorded = recordings(&world);
+        assert!(recorded.iter().all(|attempts| attempts.is_sorted_by(|one, next| one < next)), "twice in one attempt: {recorded:?}");
+        if may_trace_again {
+            return Ok(());
+        }
         assert!(recorded.iter().all(|attempts| attempts.len() <= 1), "traced twice: {recorded:?}");
         assert!(recorded.concat().into_iter().collect::<BTreeSet<_>>().len() <= 1, "tried again after a recording: {recorded:?}");
     }

@@ -238,3 +238,47 @@ fn a_request_with_no_time_to_live_is_deleted_only_after_its_outcome_was_written(
     world.run_until(&mut operator, |world, _| world.request.is_none());
     assert_eq!(world.written.last().unwrap().phase, Succeeded);
 }
+
+/// A world of agents of this release, whose last process drops this many starts.
+fn with_drops(nodes: usize, drops: u32, spec: &serde_json::Value) -> (World, Operator) {
+    let mut world = World::new(nodes, spec);
+    world.agents.iter_mut().for_each(|agent| agent.is_current = true);
+    world.agents[nodes - 1].drops = drops;
+    (world, Operator::default())
+}
+
+#[test]
+fn when_one_rank_drops_its_start_all_are_traced_again_together() {
+    for nodes in NODE_COUNTS {
+        for (drops, phase, attempt) in [(1, Succeeded, 2), (9, PartiallySucceeded, 3)] {
+            let (mut world, mut operator) = with_drops(nodes, drops, &json!({}));
+            let status = world.run_to_end(&mut operator);
+            assert_eq!((status.phase, status.attempt), (phase, attempt));
+            assert_eq!(world.agents[0].recorded.last(), Some(&attempt));
+        }
+    }
+}
+
+#[test]
+fn the_traces_of_the_first_attempt_stay_when_no_second_can_follow() {
+    type Mishap = fn(&mut World);
+    let mishaps: [Mishap; 3] = [
+        cancel,
+        |world| world.agents[0].cut_off = Some(world.now),
+        |world| world.agents[0].is_current = false,
+    ];
+    for (nodes, mishap) in NODE_COUNTS.into_iter().flat_map(|nodes| mishaps.map(|mishap| (nodes, mishap))) {
+        let (mut world, mut operator) = with_drops(nodes, 1, &json!({}));
+        world.run_until(&mut operator, |world, _| {
+            !world.agents[0].recorded.is_empty() && !world.agents[0].is_open()
+        });
+        world.run_until(&mut operator, |_, operator| {
+            matches!(operator.next_effect(), Some(Effect::Resolve { .. }))
+        });
+        mishap(&mut world);
+        let status = world.run_to_end(&mut operator);
+        assert_eq!((status.phase, status.attempt), (PartiallySucceeded, 1), "{status:#?}");
+    }
+    let (mut world, mut operator) = with_drops(2, 1, &json!({"timeout": "15s"}));
+    assert_eq!(world.run_to_end(&mut operator).attempt, 1, "too little time is left");
+}
