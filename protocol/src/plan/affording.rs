@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::{Goal, Member, Plan, Wish, timed_sample};
+use super::terms::{Goal, Member, Plan, Wish, timed_sample};
 use crate::candidate::Candidate;
 use crate::headroom::{Budget, Price, budgets, spoken};
 use crate::limits::SHORTEST_TRACE;

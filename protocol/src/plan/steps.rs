@@ -9,11 +9,11 @@ use std::time::Duration;
 use gputrace_kineto::TICK;
 
 use super::affording::{self, Affordable};
-use super::{Extent, Goal, Member, Plan, Wish, timed_sample};
+use super::terms::{Extent, Goal, Member, Plan, Wish, attach_time, timed_sample};
 use crate::candidate::Candidate;
 use crate::headroom::spoken;
 use crate::reason::{Failure, Reason};
-use crate::sample::Sample;
+use crate::sample::{Rhythm, Sample};
 
 /// The lengths of the samples by time. The last two are only for a job that cannot afford one by calls.
 const TIMED_SAMPLES: [Duration; 4] =
@@ -29,7 +29,7 @@ pub(super) fn share_rhythm(processes: &mut [Candidate]) {
     let Some(shared) = processes.iter().find_map(|process| process.samples.rhythm) else { return };
     for process in processes {
         let own = process.samples.rhythm.unwrap_or(shared);
-        process.samples.rhythm = Some(crate::sample::Rhythm { calls_per_step: own.calls_per_step, ..shared });
+        process.samples.rhythm = Some(Rhythm { calls_per_step: own.calls_per_step, ..shared });
     }
 }
 
@@ -43,7 +43,7 @@ pub(super) fn plan(wish: &Wish, count: u32, members: &[Member<'_>]) -> Plan {
     };
     let poll = members.iter().map(|(_, process)| process.poll_interval).max().unwrap_or_default().max(TICK);
     // One step may come before the start, one warms up, and one marks the end of the last.
-    let needed = slowest * (count + 3) + poll + super::attach_time(members);
+    let needed = slowest * (count + 3) + poll + attach_time(members);
     let Some(spare) = wish.time_left.checked_sub(needed) else {
         return Plan::Refuse(too_long(count, slowest, needed, wish.time_left));
     };

@@ -1,8 +1,13 @@
 //! Whole plans, against models of jobs.
 
+use std::time::Duration;
+
+use jiff::Timestamp;
+
 use super::*;
-use crate::candidate::{Limit, Resource};
-use crate::reason::Reason;
+use crate::candidate::{Candidate, Limit, Resource};
+use crate::order::RecordOptions;
+use crate::reason::{Failure, Reason};
 use crate::sample::{Rhythm, Sample};
 
 const MIB: u64 = 1 << 20;

@@ -140,7 +140,7 @@ fn a_rehearsal_finds_that_the_data_folder_is_read_only() {
     let data = Mount::tmpfs(&host, "data", "rw");
     let rig = Rig::start(&host, Arc::new(drop));
     let reasons = || {
-        let problems = rig.node.preflight.rehearse(&request("doctor"), vec![rig.candidate()]).problems;
+        let problems = rig.node.preflight.rehearse(&request("doctor"), &[rig.candidate()]).problems;
         problems.into_iter().map(|problem| problem.reason).collect::<Vec<_>>()
     };
     assert_eq!(reasons(), []);

@@ -1,6 +1,7 @@
 //! Captures of the kind `Trace`, which libkineto records inside the process.
 
 mod collection;
+mod config;
 pub mod delivery;
 mod digestion;
 mod eligibility;

@@ -10,7 +10,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use gputrace_kineto::{self as kineto, ActivityConfig, Config, Options, ProcessId, TraceId, TracePath};
+use gputrace_kineto::{self as kineto, Config, ProcessId, TraceId};
 use gputrace_protocol::schedule::{first_poll, start_time};
 use gputrace_protocol::{Candidate, Purpose, Reason, TraceState, Window, WithdrawalCause, since};
 use jiff::Timestamp;
@@ -26,8 +26,8 @@ use crate::capture::kineto::meter::Meter;
 use crate::capture::kineto::output::{Output, TraceFiles};
 use crate::capture::kineto::tools::Tools;
 use crate::capture::kineto::verdict::{self, Fault, FileState, Next, Probe, Seen};
-use crate::capture::kineto::window;
 use crate::capture::kineto::withdrawal::abandon;
+use crate::capture::kineto::{config, window};
 use crate::capture::progress::{ProcessProgress, Setback};
 use crate::capture::state::Capture;
 use crate::change::Change;
@@ -355,25 +355,13 @@ impl Waiter {
         process::is_alive(self.id).then_some(pidfd)
     }
 
-    /// The config that makes libkineto write this output, with the order's options over the base config's.
+    /// The config that makes libkineto write this output.
     fn config(&self, folder: &Folder, output: &Output, window: kineto::Window) -> Option<Config> {
         let settings = match &self.destination {
             Destination::Caller(caller) => caller.settings.clone(),
             _ => self.part.tools.base_config.get(),
         };
-        let (asked, base) = (self.order.record, settings.options);
-        let options = Options {
-            shapes: asked.shapes || base.shapes,
-            stacks: asked.stacks || base.stacks,
-            memory: asked.memory || base.memory,
-            flops: asked.flops || base.flops,
-            modules: asked.modules || base.modules,
-        };
-        let is_probe = matches!(window, kineto::Window::ProbeAt { .. });
-        let (options, other) = if is_probe { Default::default() } else { (options, settings.other) };
-        let separator = if folder.path.ends_with('/') { "" } else { "/" };
-        let file = TracePath::new(&format!("{}{separator}{}", folder.path, output.name)).ok()?;
-        Some(Config::from(&ActivityConfig { file, window, options, other }))
+        config::build(settings, self.order.record, folder, &output.name, window)
     }
 
     /// Puts a config in the process's slot, and says whether that worked.
