@@ -100,6 +100,8 @@ impl Node {
         });
         let preflight = Preflight {
             node: name.clone(),
+            base_config: Arc::clone(&base_config),
+            recent_storage_use: Arc::default(),
             pods,
             holds: Arc::clone(&holds),
             learned: Arc::clone(&learned),

@@ -48,6 +48,9 @@ pub struct Candidate {
     /// What its trace counts against. An order leaves them out, since the agent reads them again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub limits: Vec<Limit>,
+    /// Its node's base config turns stacks on for every trace.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub always_records_stacks: bool,
     /// Its trace folder is a tmpfs, so the file counts as memory too.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub writes_to_memory: bool,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::candidate::{Candidate, Limit, Resource};
 use crate::order::RecordOptions;
 use crate::reason::{Failure, Reason};
-use crate::sample::Sample;
+use crate::sample::{Sample, Samples};
 
 const MIB: u64 = 1 << 20;
 
@@ -42,16 +42,22 @@ pub struct Price {
 }
 
 impl Price {
-    /// From the process's longest sample or, with none, the worst case.
+    /// From the process's longest or densest sample, whichever costs more. With none it is the worst case.
     pub fn of(process: &Candidate, record: RecordOptions) -> Self {
-        let worst = Self::worst_case(process, record);
-        let by_sample =
-            |sample| Self { per_second: rate(&sample, process.cpu_percent, worst.per_second), ..worst };
-        process.samples.longest.map_or(worst, by_sample)
+        let (worst, Samples { longest, densest, .. }) = (Self::worst_case(process, record), process.samples);
+        let Some(longest) = longest else { return worst };
+        let usual = rate(&longest, process.cpu_percent, worst.per_second);
+        // The longest sample already answers for the CPU time that was not seen.
+        let peak = densest.map(|densest| rate(&densest, 0, worst.per_second)).unwrap_or_default();
+        Self {
+            per_second: Cost { memory: usual.memory.max(peak.memory), file: usual.file.max(peak.file) },
+            ..worst
+        }
     }
 
     pub fn worst_case(process: &Candidate, record: RecordOptions) -> Self {
-        let factor = if record.stacks { WORST_CASE_FACTOR_WITH_STACKS } else { 1 };
+        let factor =
+            if record.stacks || process.always_records_stacks { WORST_CASE_FACTOR_WITH_STACKS } else { 1 };
         Self {
             per_second: Cost { memory: WORST_CASE.memory * factor, file: WORST_CASE.file * factor },
             fixed_memory: if process.attach_time.is_zero() { 0 } else { ATTACH_MEMORY },

@@ -51,8 +51,11 @@ impl Rhythm {
 #[serde(default, rename_all = "camelCase")]
 pub struct Samples {
     pub longest: Option<Sample>,
+    /// The sample by time that wrote the most in a second. A longer one may have met a pause.
+    pub densest: Option<Sample>,
     pub latest: Option<Sample>,
     pub rhythm: Option<Rhythm>,
+    pub taken: u32,
     /// How many were dropped, or began too late.
     pub misses: i32,
 }
@@ -72,8 +75,16 @@ impl Samples {
     }
 
     pub fn add(&mut self, sample: Sample, rhythm: Option<Rhythm>) {
-        self.longest = self.longest.filter(|longest| longest.length > sample.length).or(Some(sample));
-        (self.latest, self.rhythm) = (Some(sample), rhythm.or(self.rhythm));
+        // A sample of whole steps says more of a trace by steps than a longer one from before them.
+        let says_more = |longest: &Sample| {
+            longest.length > sample.length && (rhythm.is_none() || longest.optimizer_calls > 0)
+        };
+        self.longest = self.longest.filter(says_more).or(Some(sample));
+        let density =
+            |sample: &Sample| u128::from(sample.file_bytes) * 1000 / sample.length.as_millis().max(1);
+        self.densest =
+            self.densest.into_iter().chain((!sample.is_by_calls).then_some(sample)).max_by_key(density);
+        (self.latest, self.rhythm, self.taken) = (Some(sample), rhythm.or(self.rhythm), self.taken + 1);
     }
 }
 

@@ -13,13 +13,21 @@ use super::terms::{Extent, Goal, Member, Plan, Wish, attach_time, timed_sample};
 use crate::candidate::Candidate;
 use crate::headroom::spoken;
 use crate::reason::{Failure, Reason};
-use crate::sample::{Rhythm, Sample};
+use crate::sample::{Rhythm, Sample, Samples};
 
-/// The lengths of the samples by time. The last two are only for a job that cannot afford one by calls.
-const TIMED_SAMPLES: [Duration; 4] =
-    [Duration::from_millis(300), Duration::from_secs(3), Duration::from_secs(12), Duration::from_secs(48)];
-/// With more calls than this and no pattern, each call counts as a step.
+/// The lengths of the samples by time. All but two are only for a job that cannot afford one by calls.
+const TIMED_SAMPLES: [Duration; 5] = [
+    Duration::from_millis(300),
+    Duration::from_secs(3),
+    Duration::from_secs(12),
+    Duration::from_secs(48),
+    Duration::from_mins(2),
+];
+/// A sample by calls lasts as long as the calls take, which is not known. It needs room for this long.
+const ROOM_FOR_CALLS: Duration = Duration::from_mins(2);
+/// With more calls or samples than these and no pattern, each call counts as a step.
 const MAX_SAMPLED_CALLS: u32 = 512;
+const MAX_SAMPLES: u32 = 10;
 /// With this many launches of a CUDA graph and no sign of training, the steps are inside the graph.
 const TELLING_GRAPH_LAUNCHES: u32 = 3;
 const MAX_ALIGN: u32 = 1_000_000;
@@ -28,6 +36,8 @@ const MAX_ALIGN: u32 = 1_000_000;
 pub(super) fn share_rhythm(processes: &mut [Candidate]) {
     let Some(shared) = processes.iter().find_map(|process| process.samples.rhythm) else { return };
     for process in processes {
+        // It was sampled before the job began to step.
+        process.refusal.take_if(|refusal| refusal.reason == Reason::NoOptimizerSteps);
         let own = process.samples.rhythm.unwrap_or(shared);
         process.samples.rhythm = Some(Rhythm { calls_per_step: own.calls_per_step, ..shared });
     }
@@ -94,7 +104,7 @@ fn find_rhythm(wish: &Wish, members: &[Member<'_>]) -> Option<Plan> {
     let lacks_rhythm = |(_, process): &&Member<'_>| {
         process.samples.rhythm.is_none()
             && !(process.unsure && has_sure_workers)
-            && process.samples.latest.is_none_or(|sample| sample.optimizer_calls < MAX_SAMPLED_CALLS)
+            && may_yet_show_rhythm(&process.samples)
     };
     let mut lacking: Vec<_> = members.iter().filter(lacks_rhythm).copied().collect();
     // The one that has come furthest goes on, or else the one that polls next.
@@ -114,6 +124,15 @@ fn find_rhythm(wish: &Wish, members: &[Member<'_>]) -> Option<Plan> {
     Some(next_sample(wish, first, &lacking))
 }
 
+fn may_yet_show_rhythm(samples: &Samples) -> bool {
+    // The calls were counted but not recorded, as when the base config leaves annotations out.
+    let hides_calls = |sample: Sample| sample.is_by_calls && sample.optimizer_calls == 0;
+    samples.taken < MAX_SAMPLES
+        && samples
+            .latest
+            .is_none_or(|sample| sample.optimizer_calls < MAX_SAMPLED_CALLS && !hides_calls(sample))
+}
+
 fn next_sample(wish: &Wish, first: &Candidate, lacking: &[Member<'_>]) -> Plan {
     let (latest, longest) =
         (first.samples.latest.unwrap_or_default(), first.samples.longest.unwrap_or_default());
@@ -127,14 +146,18 @@ fn next_sample(wish: &Wish, first: &Candidate, lacking: &[Member<'_>]) -> Plan {
         ));
     }
     let room = affording::room(wish, lacking);
-    // A sample by calls lasts as long as the calls take, which is not known.
-    if has_looked && room.as_ref().is_none_or(|room| room.longest >= wish.time_left) {
+    if has_looked && room.as_ref().is_none_or(|room| room.longest >= wish.time_left.min(ROOM_FOR_CALLS)) {
         let extent = Extent::Calls { count: next_call_count(&latest), align: 1 };
         return Plan::Sample { processes: lacking.iter().map(|(index, _)| *index).collect(), extent, goal };
     }
-    let Some(wanted) = TIMED_SAMPLES.into_iter().find(|&length| length >= longest.length * 2) else {
-        let cause = format!("A sample of {} showed no whole training step", spoken(longest.length));
-        return Plan::Refuse(Reason::NoOptimizerSteps.because(cause));
+    let is_next = |&length: &Duration| length >= longest.length * 2 && length < wish.time_left;
+    let Some(wanted) = TIMED_SAMPLES.into_iter().find(is_next) else {
+        let cause = format!(
+            "No whole training step was seen in {}, and no longer sample could follow",
+            spoken(longest.length)
+        );
+        let remedy = "Use `duration`, or a longer timeout if its steps are longer than that.";
+        return Plan::Refuse(Reason::NoOptimizerSteps.with_remedy(cause, remedy));
     };
     match room {
         Some(room) if room.longest_sample.is_zero() || room.longest_sample < longest.length * 2 => {

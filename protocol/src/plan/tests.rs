@@ -259,3 +259,33 @@ fn a_job_inside_a_cuda_graph_is_never_given_a_config_by_calls() {
     assert!(samples.iter().all(|(extent, _)| matches!(extent, Extent::Time { .. })));
     assert!(refusal(plan).message.contains("CUDA graph"));
 }
+
+#[test]
+fn a_long_sample_of_a_pause_does_not_hide_a_dense_one() {
+    let pause = Sample { length: ms(3000), cpu_percent: 100, ..Sample::default() };
+    for dense in [Extent::Calls { count: 2, align: 1 }, Extent::Time { duration: ms(300), warmup: ms(0) }] {
+        let processes = &mut in_memory(FLAT_OUT, 3000);
+        processes[0].samples.add(pause, None);
+        FLAT_OUT.sample(&mut processes[0], dense);
+        assert_eq!(
+            refusal(FLAT_OUT.follow(&wish(Length::Steps(400)), processes).0).reason,
+            Reason::LowMemory
+        );
+    }
+}
+
+#[test]
+fn calls_that_a_trace_does_not_show_are_ordered_as_they_are() {
+    let processes = &mut in_memory(TRAINER, 500_000);
+    processes[0].samples.add(Sample { length: ms(100), is_by_calls: true, ..Sample::default() }, None);
+    let extent = Extent::Calls { count: 4, align: 1 };
+    assert_eq!(plan(&wish(Length::Steps(3)), processes), Plan::Trace { extent, warning: None });
+}
+
+#[test]
+fn a_rank_that_was_sampled_before_its_job_stepped_is_traced_with_the_others() {
+    let mut ranks = [1, 2].map(|id| rank(TRAINER, id, Resource::Memory, 500_000));
+    ranks[0].refusal = Some(Reason::NoOptimizerSteps.because("Not yet"));
+    let (plan, _) = TRAINER.follow(&wish(Length::Steps(3)), &mut ranks);
+    assert!(matches!(plan, Plan::Trace { .. }) && ranks[0].refusal.is_none(), "{plan:?}");
+}

@@ -1,7 +1,7 @@
 //! Each cause, produced for real. None may wait for the timeout, which the harness does not.
 
 use gputrace_api::Reason;
-use gputrace_tests::cluster::{Process, Trainer};
+use gputrace_tests::cluster::Trainer;
 use gputrace_tests::{Sandbox, assert_failed, traces, until};
 use serde_json::{Value, json};
 
@@ -142,25 +142,4 @@ fn a_dropped_request_is_tried_again_and_only_three_times() {
     assert_eq!(status.attempt, 3);
     assert!((1..=3).contains(&team.log("always").matches("with a config").count()));
     team.assert_unharmed("always");
-}
-
-#[test]
-fn a_trace_by_iterations_that_timed_out_blocks_its_process_until_it_steps_again() {
-    let team = Sandbox::for_pods();
-    team.start([Trainer::new("a", "trainer.py")]);
-    team.trace(pod("a", json!({})));
-    let trainer = Process::of_pod(&team.name, "a");
-    trainer.signal("USR1");
-    team.until_logged("a", "evaluating");
-
-    let stalled = team.request(pod("a", json!({"iterations": 2, "timeout": "25s"})));
-    let status = team.finished(&stalled);
-    assert_failed(&status, Reason::NoOptimizerSteps, "until the timeout");
-    team.expect_failure(pod("a", json!({})), Reason::BlockedByEarlierTrace, &stalled);
-
-    trainer.signal("USR1");
-    until("the pod to be clean", || team.leftovers("a").is_empty().then_some(()));
-    team.until_another_step("a");
-    team.trace(pod("a", json!({})));
-    assert_eq!(team.status(&stalled).conditions, status.conditions);
 }

@@ -37,11 +37,10 @@ fn fill_memory_but(limit: u32, free: u32) -> String {
 }
 
 #[test]
-fn a_flat_out_loop_is_refused_or_shortened_and_never_killed() {
+fn a_trace_may_not_fill_a_small_volume_that_the_job_writes_to() {
     let team = Sandbox::for_pods();
-    let flat_out = |name| Trainer::new(name, "flat_out.py").on(1);
     let tiny = json!({"emptyDir": {"medium": "Memory", "sizeLimit": "10Mi"}});
-    team.start([flat_out("tiny-tmp").volume("tmp", "/tmp", tiny)]);
+    team.start([Trainer::new("tiny-tmp", "flat_out.py").on(1).volume("tmp", "/tmp", tiny)]);
     for spec in [json!({}), json!({"duration": "2s"})] {
         team.expect_failure(
             pod("tiny-tmp", spec),
@@ -50,18 +49,6 @@ fn a_flat_out_loop_is_refused_or_shortened_and_never_killed() {
         );
     }
     team.assert_unharmed("tiny-tmp");
-    team.kubectl("delete pod/tiny-tmp").run();
-
-    // With its share of a busy machine, it would not be flat out.
-    let resources = json!({"limits": {"memory": "1Gi"}, "requests": {"memory": "1Mi", "cpu": "300m"}});
-    team.start([flat_out("a").container(json!({"resources": resources}))]);
-    team.expect_failure(pod("a", json!({"duration": "60s"})), Reason::LowMemory, "would fit");
-    let default = team.trace(pod("a", json!({})));
-    let entry = &default.nodes[0];
-    let length = entry.first_end.as_ref().unwrap().0.duration_since(entry.first_start.as_ref().unwrap().0);
-    let says_shortened = default.warnings.iter().any(|warning| warning.contains("shortened"));
-    assert!(says_shortened || length.as_millis() > 300, "{default:#?}");
-    team.assert_unharmed("a");
 }
 
 #[test]

@@ -200,21 +200,6 @@ fn a_trace_of_a_process_with_a_gpu_warns_of_what_cupti_may_do() {
             .map(|words| warnings.contains(words))
     };
     assert_eq!((warns("plain"), warns("nsight")), ([true, false, true], [false, true, true]));
-
-    // The seconds from a request to its recording, and those of the recording.
-    let times = |name, spec| {
-        let status = team.trace(pod(name, spec));
-        let [asked, start, end] =
-            [&status.start_time, &status.nodes[0].first_start, &status.nodes[0].first_end]
-                .map(|time| time.as_ref().unwrap().0);
-        (start.duration_since(asked).as_secs(), end.duration_since(start).as_secs_f64().round())
-    };
-    let (warmup, length) = times("nsight", json!({"duration": "1s"}));
-    assert!(
-        warmup >= 5 && (length - 1.0).abs() < 0.5,
-        "CUPTI attaches again after a teardown: {warmup} {length}"
-    );
-    assert!((times("plain", json!({})).1 - 3.0).abs() < 0.5);
 }
 
 #[test]

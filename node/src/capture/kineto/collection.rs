@@ -190,7 +190,9 @@ impl Outcome {
         process.recorded =
             contents.started.and_then(|start| Timestamp::try_from(start).ok()).zip(contents.recorded);
         // The trace stays listed until another attempt has done better.
+        // An operator of release 1 would take the flag to mean that nothing was recorded.
         process.entry.retryable = process.will_attach
+            && (progress.order.is_planned || progress.destination.caller().is_some())
             && progress.abandoned.is_none()
             && lateness(progress.order.window, &contents).is_some();
         for warning in warnings(&contents, progress.order.window, process.holds_gpu) {

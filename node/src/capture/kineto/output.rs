@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::path::PathBuf;
 
 use gputrace_kineto::ProcessId;
 use gputrace_protocol::{Order, Purpose};
@@ -25,10 +26,13 @@ impl TraceFiles {
         Self { folder, name: format!("gputrace-{trace_id}{kind}") }
     }
 
-    /// Whether the process has one of the files open, and so may still write to it or rename it.
+    /// Whether the process has one of the files open under its first name, and so has yet to finish it.
     pub fn are_open_in(&self, id: ProcessId) -> bool {
-        let is_ours = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(self.name.as_bytes());
-        process::is_alive(id) && process::open_files(id.pid).any(|path| path.file_name().is_some_and(is_ours))
+        let is_unfinished = |path: PathBuf| {
+            let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+            name.starts_with(self.name.as_bytes()) && name.ends_with(b".tmp")
+        };
+        process::is_alive(id) && process::open_files(id.pid).any(is_unfinished)
     }
 
     pub fn trace(&self) -> Output {

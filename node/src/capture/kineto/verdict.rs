@@ -55,8 +55,6 @@ pub struct Seen {
     pub exited: bool,
     /// The profiler attaches at this trace.
     pub will_attach: bool,
-    /// A sample has just shown that the process takes steps.
-    pub is_stepping: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -151,7 +149,6 @@ pub fn next(seen: &Seen, now: Timestamp) -> Next {
         _ if after(last_busy, handed) => Next::Fail(Fault::Busy),
         _ => {
             let due = match seen.last_probe {
-                None if seen.is_stepping => handed + PROBE_INTERVAL,
                 None => handed + FIRST_PROBE_DELAY,
                 // A process that has not polled since has not had the chance to ignore it.
                 Some(probe) if !after(last_idle, probe.start) => return Next::Wait(None),
@@ -191,7 +188,6 @@ mod tests {
             last_probe: None,
             exited: false,
             will_attach: false,
-            is_stepping: false,
         }
     }
 

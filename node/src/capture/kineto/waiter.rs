@@ -190,7 +190,8 @@ impl Waiter {
     fn run(&self, beginning: Beginning, claim: Claim) -> (Option<Outcome>, Option<TraceFiles>) {
         let tools = &self.part.tools;
         // The earlier agent may have stored the trace, and not got to note that.
-        let stored = self.is_resumed.then(|| tools.store.describe(&self.address.key).ok()).flatten();
+        let may_have_stored = self.is_resumed && self.order.purpose != Purpose::Pacing;
+        let stored = may_have_stored.then(|| tools.store.describe(&self.address.key).ok()).flatten();
         let earlier_attempts = self.process.fallback.as_ref().map(|fallback| &fallback.entry.sha256);
         let stored = stored.filter(|stored| Some(&stored.sha256) != earlier_attempts);
         let stored = stored.map(|stored| Outcome::Stored(stored, None));
@@ -279,7 +280,6 @@ impl Waiter {
                 last_probe,
                 exited,
                 will_attach: self.process.will_attach,
-                is_stepping: self.process.candidate.samples.rhythm.is_some(),
             };
             match verdict::next(&seen, Timestamp::now()) {
                 Next::Wait(until) => {

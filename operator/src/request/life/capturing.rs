@@ -50,8 +50,8 @@ pub fn after_reports(
         }
         (Progress::Open(_), None) => rest(moment, unanswered, AGENT_CHECK_INTERVAL),
         (Progress::Retry, None) if moment.status.attempt < MAX_ATTEMPTS => preparing::begin(moment),
-        (Progress::Settled, None) if can_do_better => preparing::begin(moment),
         (Progress::Settled, None) if is_uploading(&moment) => rest(moment, unanswered, AGENT_CHECK_INTERVAL),
+        (Progress::Settled, None) if can_do_better => preparing::begin(moment),
         (Progress::Retry | Progress::Settled, _) => ending::finish_settled(moment),
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use gputrace_protocol::limits::DEFAULT_WARMUP;
+use gputrace_protocol::limits::{DEFAULT_DURATION, DEFAULT_WARMUP};
 use gputrace_protocol::plan::{self, Extent, Goal, Length, Plan, Wish};
 use gputrace_protocol::{Failure, Order, Purpose, Reason, RecordOptions, Sampling, since};
 
@@ -143,7 +143,12 @@ fn without_samples(moment: Moment<'_>, findings: Findings) -> Transition {
     let count = match wish.length {
         Length::Steps(steps) => steps + 1,
         Length::Exactly(duration) | Length::AtMost(duration) => {
-            let warmup = wish.warmup.unwrap_or(DEFAULT_WARMUP);
+            // With no sample to price it, the longer default for a GPU would often be refused.
+            let is_chosen = moment.spec().duration.is_some() || findings.default_duration.is_some();
+            let duration = if is_chosen { duration } else { duration.min(DEFAULT_DURATION) };
+            let attach =
+                findings.picks.iter().map(|pick| pick.process.attach_time.as_secs()).max().unwrap_or(0);
+            let warmup = wish.warmup.unwrap_or(DEFAULT_WARMUP.max(Duration::from_secs(attach)));
             return commit(moment, findings, Extent::Time { duration, warmup });
         }
     };

@@ -1,8 +1,8 @@
 //! Jobs shaped like real ones, whose first request must succeed.
 
 use gputrace_api::Reason;
-use gputrace_tests::cluster::{Trainer, assert_full_window, assert_whole_steps};
-use gputrace_tests::{Sandbox, assert_failed, warnings};
+use gputrace_tests::cluster::{Process, Trainer, assert_full_window, assert_whole_steps};
+use gputrace_tests::{Sandbox, assert_failed, until, warnings};
 use serde_json::json;
 
 use crate::pod;
@@ -58,7 +58,66 @@ fn an_attach_that_outlasts_all_patience_keeps_its_file_until_libkineto_is_done()
     let team = Sandbox::for_pods().with_slow_attach();
     team.start([Trainer::new("a", "trainer.py serve").attaching_in(45_000)]);
     team.finished(&team.request(pod("a", json!({}))));
-    gputrace_tests::until("the pod to be clean", || team.leftovers("a").is_empty().then_some(()));
+    until("the pod to be clean", || team.leftovers("a").is_empty().then_some(()));
     team.trace(pod("a", json!({})));
     assert!(!team.log("a").contains("Failed to rename"));
+}
+
+#[test]
+fn a_flat_out_loop_is_refused_or_shortened_and_never_killed() {
+    let team = Sandbox::for_pods();
+    let resources = json!({"limits": {"memory": "1Gi"}, "requests": {"memory": "1Mi", "cpu": "300m"}});
+    team.start([Trainer::new("a", "flat_out.py").container(json!({"resources": resources}))]);
+    team.expect_failure(pod("a", json!({"duration": "60s"})), Reason::LowMemory, "would fit");
+    let default = team.trace(pod("a", json!({})));
+    let entry = &default.nodes[0];
+    let length = entry.first_end.as_ref().unwrap().0.duration_since(entry.first_start.as_ref().unwrap().0);
+    let says_shortened = default.warnings.iter().any(|warning| warning.contains("shortened"));
+    assert!(says_shortened || length.as_millis() > 300, "{default:#?}");
+    team.assert_unharmed("a");
+}
+
+#[test]
+fn a_trace_by_iterations_that_timed_out_blocks_its_process_until_it_steps_again() {
+    let team = Sandbox::for_pods();
+    team.start([Trainer::new("a", "trainer.py")]);
+    team.trace(pod("a", json!({})));
+    let trainer = Process::of_pod(&team.name, "a");
+    trainer.signal("USR1");
+    team.until_logged("a", "evaluating");
+
+    let stalled = team.request(pod("a", json!({"iterations": 2, "timeout": "25s"})));
+    let status = team.finished(&stalled);
+    assert_failed(&status, Reason::NoOptimizerSteps, "until the timeout");
+    team.expect_failure(pod("a", json!({})), Reason::BlockedByEarlierTrace, &stalled);
+
+    trainer.signal("USR1");
+    until("the pod to be clean", || team.leftovers("a").is_empty().then_some(()));
+    team.until_another_step("a");
+    team.trace(pod("a", json!({})));
+    assert_eq!(team.status(&stalled).conditions, status.conditions);
+}
+
+#[test]
+fn a_process_with_a_gpu_gets_3_s_and_a_long_warmup_only_while_cupti_must_attach() {
+    let team = Sandbox::for_pods();
+    let gpu = |name| {
+        Trainer::new(name, "trainer.py serve pretend-gpu")
+            .with(json!({"spec": {"securityContext": {"runAsUser": 0}}}))
+    };
+    team.start([gpu("plain"), gpu("teardown").env("TEARDOWN_CUPTI", "1")]);
+    // Whether the recording began 6 s or more after the request found its process, and its whole seconds.
+    let times = |name, mut spec: serde_json::Value| {
+        spec["ignoreHeadroom"] = true.into();
+        let status = team.trace(pod(name, spec));
+        let [found, start, end] =
+            [&status.ready_time, &status.nodes[0].first_start, &status.nodes[0].first_end]
+                .map(|time| time.as_ref().unwrap().0);
+        (start.duration_since(found).as_secs() >= 6, (end.duration_since(start).as_millis() + 500) / 1000)
+    };
+    assert_eq!(
+        [times("plain", json!({})), times("plain", json!({"duration": "1s"}))],
+        [(true, 3), (false, 1)]
+    );
+    assert_eq!([times("teardown", json!({})), times("teardown", json!({}))], [(true, 3); 2]);
 }

@@ -17,9 +17,10 @@ use crate::capture::kineto::preflight::attach::Profiler;
 use crate::capture::kineto::preflight::folder::trace_folder;
 use crate::capture::kineto::preflight::limits::limit;
 use crate::capture::kineto::preflight::memory::Memory;
-use crate::capture::kineto::preflight::storage::StorageUse;
+use crate::capture::kineto::preflight::storage::RecentUse;
 use crate::capture::kineto::preflight::{headroom, warnings};
 use crate::capture::progress::{Setback, gone};
+use crate::daemon::base_config::BaseConfig;
 use crate::host::environment::Environment;
 use crate::host::folder::Folder;
 use crate::host::watchdog::{NoAnswer, Pending, Subject, Watchdog};
@@ -32,11 +33,16 @@ use crate::telemetry::gpus::Gpus;
 /// The name of libkineto's profiler thread, as far as Linux keeps it.
 const PROFILER_THREAD: &str = "Kineto Activity";
 
+/// A waiting request is surveyed each second, and a count may walk many files. Its order counts them afresh.
+const RECOUNT_INTERVAL: Duration = Duration::from_secs(5);
+
 #[derive(Clone)]
 pub struct Preflight {
     /// The node's name.
     pub node: String,
     pub pods: Arc<Pods>,
+    pub base_config: Arc<BaseConfig>,
+    pub recent_storage_use: Arc<RecentUse>,
     pub holds: Arc<Holds>,
     pub learned: Arc<Learned>,
     pub store: Arc<Store>,
@@ -86,7 +92,7 @@ impl Preflight {
             refuse_all(&mut fits, &Setback::lasting(failure));
         }
         if !order.ignore_headroom {
-            self.add_storage_limits(&mut fits);
+            self.add_storage_limits(&mut fits, Duration::ZERO);
         }
         let mut warnings = Vec::new();
         for warning in fits.iter().flatten().flat_map(|fit| &fit.warnings) {
@@ -102,7 +108,7 @@ impl Preflight {
     pub fn appraise(&self, request: &RequestRef, processes: &mut [Candidate]) {
         let mut free: Vec<_> = processes.iter_mut().filter(|process| process.held_by.is_none()).collect();
         let mut fits = self.look_at_all(request, free.iter().map(|process| &**process));
-        self.add_storage_limits(&mut fits);
+        self.add_storage_limits(&mut fits, RECOUNT_INTERVAL);
         self.add_memory_limits(&mut fits);
         for (process, fit) in free.iter_mut().zip(fits) {
             if let Ok(fit) = fit {
@@ -139,6 +145,7 @@ impl Preflight {
         }
         let (has_context, has_nvml) = (!self.gpus.held_by(id.pid).is_empty(), self.gpus.are_known());
         let (node, learned, candidate) = (self.node.clone(), self.learned.of(id), candidate.clone());
+        let always_records_stacks = self.base_config.get().options.stacks;
         Ok(self.watchdog.start(Subject::Files(id), move || {
             let environment =
                 Environment::effective(id.pid, owner.container().map(|container| &container.environment));
@@ -158,6 +165,7 @@ impl Preflight {
                 attach_time: profiler.attach_time(),
                 is_resting: profiler.is_resting(Timestamp::now()),
                 limits: vec![limit(&node, folder.device(), Resource::Volume, folder.free_bytes(), place)],
+                always_records_stacks,
                 writes_to_memory: folder.is_in_memory(),
                 ..candidate
             };
@@ -176,10 +184,10 @@ impl Preflight {
         }))
     }
 
-    /// Adds the kubelet's limits. It counts the pods' files, within a deadline.
-    fn add_storage_limits(&self, fits: &mut [Result<Fit, Setback>]) {
+    /// Adds the kubelet's limits. It counts the pods' files, within a deadline, unless the last count is within `max_age`.
+    fn add_storage_limits(&self, fits: &mut [Result<Fit, Setback>], max_age: Duration) {
         let folders = fits.iter().flatten().map(|fit| (&fit.owner, fit.folder.path.as_str()));
-        let used = StorageUse::measure(folders, &self.pods, &self.watchdog);
+        let used = self.recent_storage_use.measure(folders, &self.pods, &self.watchdog, max_age);
         for fit in fits.iter_mut().flatten() {
             fit.are_limits_known =
                 used.limits(&self.node, &fit.owner, &fit.folder.path).map(|(limits, is_known)| {
@@ -234,7 +242,7 @@ impl Preflight {
     /// Makes every check of a default request for these processes, and writes to the data folder as it would.
     pub fn rehearse(&self, request: &RequestRef, processes: &[Candidate]) -> Rehearsal {
         let mut fits = self.look_at_all(request, processes);
-        self.add_storage_limits(&mut fits);
+        self.add_storage_limits(&mut fits, Duration::ZERO);
         self.add_memory_limits(&mut fits);
         let appraised =
             fits.iter().flatten().map(|fit| Candidate { is_resting: false, ..fit.process.clone() });

@@ -7,5 +7,5 @@ pub(super) mod folder;
 mod headroom;
 mod limits;
 mod memory;
-mod storage;
+pub mod storage;
 mod warnings;

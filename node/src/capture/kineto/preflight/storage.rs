@@ -7,9 +7,11 @@ use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use gputrace_kineto::HostPid;
 use gputrace_protocol::{Failure, Limit, Reason, Resource};
+use parking_lot::Mutex;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 
 use crate::capture::kineto::preflight::limits::limit;
@@ -31,30 +33,53 @@ enum Scope {
     EmptyDir(String),
 }
 
-/// What counts against each limit, by the pod's uid. It is `None` when it cannot be measured, and an
-/// error when measuring took too long.
-pub struct StorageUse(BTreeMap<(String, Scope), Result<Option<u64>, NoAnswer>>);
+/// What counts against a limit. It is `None` when it cannot be measured, and an error when measuring took too long.
+type Count = Result<Option<u64>, NoAnswer>;
 
-impl StorageUse {
-    /// Measures what counts against the limits of these trace folders.
+/// The count of each limit, by the pod's uid.
+pub struct StorageUse(BTreeMap<(String, Scope), Count>);
+
+/// The counts of the last minute, each with its time.
+#[derive(Default)]
+pub struct RecentUse(Mutex<BTreeMap<(String, Scope), (Instant, Count)>>);
+
+impl RecentUse {
+    /// Measures what counts against the limits of these trace folders, unless that was done within `max_age`.
     pub fn measure<'a>(
+        &self,
         folders: impl IntoIterator<Item = (&'a Owner, &'a str)>,
         pods: &Arc<Pods>,
         watchdog: &Watchdog,
-    ) -> Self {
-        let mut walks = BTreeMap::new();
+        max_age: Duration,
+    ) -> StorageUse {
+        self.0.lock().retain(|_, (time, _)| time.elapsed() < Duration::from_mins(1));
+        let (mut counts, mut walks) = (BTreeMap::new(), BTreeMap::new());
         for (owner, folder) in folders {
             let Some(pod) = owner.pod() else { continue };
             for (scope, _) in limits(owner, folder) {
-                walks.entry((pod.uid.clone(), scope.clone())).or_insert_with(|| {
+                let key = (pod.uid.clone(), scope.clone());
+                if let Some(&(_, count)) =
+                    self.0.lock().get(&key).filter(|(time, _)| time.elapsed() < max_age)
+                {
+                    counts.insert(key, count);
+                    continue;
+                }
+                walks.entry(key).or_insert_with(|| {
                     let (pods, pod) = (Arc::clone(pods), Arc::clone(pod));
                     watchdog.start(Subject::PodStorage(pod.uid.clone()), move || measure(&pods, &pod, &scope))
                 });
             }
         }
-        Self(walks.into_iter().map(|(key, walk)| (key, walk.wait())).collect())
+        for (key, walk) in walks {
+            let count = walk.wait();
+            self.0.lock().insert(key.clone(), (Instant::now(), count));
+            counts.insert(key, count);
+        }
+        StorageUse(counts)
     }
+}
 
+impl StorageUse {
     /// The limits that a file in this folder counts against, and whether every use is known.
     pub fn limits(&self, node: &str, owner: &Owner, folder: &str) -> Result<(Vec<Limit>, bool), Failure> {
         let (mut found, mut is_known) = (Vec::new(), true);
