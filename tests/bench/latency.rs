@@ -21,7 +21,7 @@ pub fn run() {
         (Sandbox::borrow("default"), json!({"workload": {"kind": "Job", "name": "example-train"}}));
     for (label, spec, runs) in [
         ("by duration", json!({"target": job}), 20),
-        ("3 iterations", json!({"target": job, "iterations": 3}), 5),
+        ("3 iterations", json!({"target": job, "iterations": 3}), 20),
     ] {
         let statuses = measure(&default, &format!("four ranks on two nodes, {label}"), &spec, runs, 1);
         let skews = statuses
