@@ -92,7 +92,7 @@ impl Preflight {
             refuse_all(&mut fits, &Setback::lasting(failure));
         }
         if !order.ignore_headroom {
-            self.add_storage_limits(&mut fits, Duration::ZERO);
+            self.add_storage_limits(&mut fits, &order.request, Duration::ZERO);
         }
         let mut warnings = Vec::new();
         for warning in fits.iter().flatten().flat_map(|fit| &fit.warnings) {
@@ -108,7 +108,7 @@ impl Preflight {
     pub fn appraise(&self, request: &RequestRef, processes: &mut [Candidate]) {
         let mut free: Vec<_> = processes.iter_mut().filter(|process| process.held_by.is_none()).collect();
         let mut fits = self.look_at_all(request, free.iter().map(|process| &**process));
-        self.add_storage_limits(&mut fits, RECOUNT_INTERVAL);
+        self.add_storage_limits(&mut fits, request, RECOUNT_INTERVAL);
         self.add_memory_limits(&mut fits);
         for (process, fit) in free.iter_mut().zip(fits) {
             if let Ok(fit) = fit {
@@ -184,10 +184,11 @@ impl Preflight {
         }))
     }
 
-    /// Adds the kubelet's limits. It counts the pods' files, within a deadline, unless the last count is within `max_age`.
-    fn add_storage_limits(&self, fits: &mut [Result<Fit, Setback>], max_age: Duration) {
+    /// Adds the kubelet's limits. It counts the pods' files, within a deadline, unless this request's last count is within `max_age`.
+    fn add_storage_limits(&self, fits: &mut [Result<Fit, Setback>], request: &RequestRef, max_age: Duration) {
         let folders = fits.iter().flatten().map(|fit| (&fit.owner, fit.folder.path.as_str()));
-        let used = self.recent_storage_use.measure(folders, &self.pods, &self.watchdog, max_age);
+        let used =
+            self.recent_storage_use.measure(folders, &self.pods, &self.watchdog, &request.uid, max_age);
         for fit in fits.iter_mut().flatten() {
             fit.are_limits_known =
                 used.limits(&self.node, &fit.owner, &fit.folder.path).map(|(limits, is_known)| {
@@ -242,7 +243,7 @@ impl Preflight {
     /// Makes every check of a default request for these processes, and writes to the data folder as it would.
     pub fn rehearse(&self, request: &RequestRef, processes: &[Candidate]) -> Rehearsal {
         let mut fits = self.look_at_all(request, processes);
-        self.add_storage_limits(&mut fits, Duration::ZERO);
+        self.add_storage_limits(&mut fits, request, Duration::ZERO);
         self.add_memory_limits(&mut fits);
         let appraised =
             fits.iter().flatten().map(|fit| Candidate { is_resting: false, ..fit.process.clone() });

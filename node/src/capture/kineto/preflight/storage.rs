@@ -39,27 +39,31 @@ type Count = Result<Option<u64>, NoAnswer>;
 /// The count of each limit, by the pod's uid.
 pub struct StorageUse(BTreeMap<(String, Scope), Count>);
 
-/// The counts of the last minute, each with its time.
+/// The counts of the last minute, each with its time and the uid of the request that made it.
 #[derive(Default)]
-pub struct RecentUse(Mutex<BTreeMap<(String, Scope), (Instant, Count)>>);
+pub struct RecentUse(Mutex<BTreeMap<(String, Scope), RecentCount>>);
+
+type RecentCount = (Instant, String, Count);
 
 impl RecentUse {
-    /// Measures what counts against the limits of these trace folders, unless that was done within `max_age`.
+    /// Measures what counts against the limits of these trace folders, unless the request with this
+    /// uid did so within `max_age`. A new request counts afresh, since the user may have just freed some space.
     pub fn measure<'a>(
         &self,
         folders: impl IntoIterator<Item = (&'a Owner, &'a str)>,
         pods: &Arc<Pods>,
         watchdog: &Watchdog,
+        request: &str,
         max_age: Duration,
     ) -> StorageUse {
-        self.0.lock().retain(|_, (time, _)| time.elapsed() < Duration::from_mins(1));
+        self.0.lock().retain(|_, (time, ..)| time.elapsed() < Duration::from_mins(1));
         let (mut counts, mut walks) = (BTreeMap::new(), BTreeMap::new());
         for (owner, folder) in folders {
             let Some(pod) = owner.pod() else { continue };
             for (scope, _) in limits(owner, folder) {
                 let key = (pod.uid.clone(), scope.clone());
-                if let Some(&(_, count)) =
-                    self.0.lock().get(&key).filter(|(time, _)| time.elapsed() < max_age)
+                if let Some(&(.., count)) =
+                    self.0.lock().get(&key).filter(|(time, by, _)| by == request && time.elapsed() < max_age)
                 {
                     counts.insert(key, count);
                     continue;
@@ -72,7 +76,7 @@ impl RecentUse {
         }
         for (key, walk) in walks {
             let count = walk.wait();
-            self.0.lock().insert(key.clone(), (Instant::now(), count));
+            self.0.lock().insert(key.clone(), (Instant::now(), request.to_owned(), count));
             counts.insert(key, count);
         }
         StorageUse(counts)
