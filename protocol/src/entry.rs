@@ -85,6 +85,13 @@ impl TraceEntry {
         self.is_settled() && self.storage != StorageState::Uploading
     }
 
+    /// Whether it dropped its start, began late, or found less room than was planned with. The other
+    /// faults that pass are not worth tracing every rank again.
+    pub fn missed_its_start(&self) -> bool {
+        use Reason::{LowEphemeralStorage, LowMemory, RequestDropped};
+        self.retryable && matches!(self.reason, None | Some(RequestDropped | LowMemory | LowEphemeralStorage))
+    }
+
     /// The last part of `path`.
     pub fn file_name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()

@@ -64,11 +64,9 @@ impl Price {
         }
     }
 
-    pub fn cost(&self, length: Duration) -> Cost {
-        Cost {
-            memory: self.fixed_memory.saturating_add(over(self.per_second.memory, length)),
-            file: over(self.per_second.file, length),
-        }
+    /// What a trace of this length may add to the process's memory, in bytes.
+    pub fn memory(&self, length: Duration) -> u64 {
+        self.fixed_memory.saturating_add(over(self.per_second.memory, length))
     }
 }
 
@@ -103,11 +101,11 @@ pub struct Budget<'a> {
     fixed: u64,
 }
 
-/// The budgets of these processes, by the ids of their limits.
-pub fn budgets<'a>(
+/// Of the limits of these processes, the one that leaves room for the shortest trace.
+pub fn tightest_budget<'a>(
     processes: impl IntoIterator<Item = &'a Candidate>,
     price_of: impl Fn(&Candidate) -> Price,
-) -> BTreeMap<u64, Budget<'a>> {
+) -> Option<Budget<'a>> {
     let mut budgets = BTreeMap::new();
     for process in processes {
         let Price { per_second, fixed_memory } = price_of(process);
@@ -124,7 +122,7 @@ pub fn budgets<'a>(
             budget.fixed += fixed;
         }
     }
-    budgets
+    budgets.into_values().min_by_key(Budget::longest)
 }
 
 impl Budget<'_> {

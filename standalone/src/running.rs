@@ -52,11 +52,8 @@ impl Running<'_> {
         let uid = self.question.request.uid.clone();
         loop {
             let report = self.captures.wait_until_settled(&uid).unwrap_or_default();
-            let has_missed = |trace: &TraceEntry| {
-                trace.retryable && matches!(trace.reason, None | Some(Reason::RequestDropped))
-            };
-            let may_do_better =
-                report.traces.iter().all(|trace| trace.retryable) || report.traces.iter().any(has_missed);
+            let may_do_better = report.traces.iter().all(|trace| trace.retryable)
+                || report.traces.iter().any(TraceEntry::missed_its_start);
             let may_retry = self.attempt < MAX_ATTEMPTS && chosen_start(&self.caller.settings).is_none();
             if !(self.attempt == 0 || (may_retry && may_do_better)) {
                 return self.outcomes(&report);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::terms::{Goal, Member, Plan, Wish, timed_sample};
 use crate::candidate::Candidate;
-use crate::headroom::{Budget, Price, budgets, spoken};
+use crate::headroom::{Budget, Price, spoken, tightest_budget};
 use crate::limits::SHORTEST_TRACE;
 
 /// A sample speaks for a trace of up to this many times its length.
@@ -45,7 +45,7 @@ pub(super) fn room<'a>(wish: &Wish, members: &[Member<'a>]) -> Option<Room<'a>> 
     }
     let tightest = |price: fn(&Candidate, _) -> Price| {
         let processes = members.iter().map(|(_, process)| *process);
-        budgets(processes, |process| price(process, wish.record)).into_values().min_by_key(Budget::longest)
+        tightest_budget(processes, |process| price(process, wish.record))
     };
     let (priced, worst) = (tightest(Price::of)?, tightest(Price::worst_case)?);
     let lengths = members.iter().filter_map(|(_, process)| Some(process.samples.longest?.length));

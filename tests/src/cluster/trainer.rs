@@ -51,6 +51,12 @@ impl Trainer {
         variables.into_iter().fold(trainer, |trainer, (name, value)| trainer.env(name, value))
     }
 
+    /// A server with a file named like a GPU's device open, which only root can make.
+    pub fn with_pretend_gpu(name: &str) -> Self {
+        Self::new(name, "trainer.py serve pretend-gpu")
+            .with(json!({"spec": {"securityContext": {"runAsUser": 0}}}))
+    }
+
     /// Makes its profiler take this long to attach. The namespace needs [`Sandbox::with_slow_attach`].
     pub fn attaching_in(self, millis: u32) -> Self {
         let preloaded =

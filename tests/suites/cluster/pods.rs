@@ -186,10 +186,7 @@ fn the_label_alone_makes_a_pod_with_a_read_only_root_traceable() {
 #[test]
 fn a_trace_of_a_process_with_a_gpu_warns_of_what_cupti_may_do() {
     let team = Sandbox::for_pods();
-    let gpu = |name| {
-        Trainer::new(name, "trainer.py serve pretend-gpu")
-            .with(json!({"spec": {"securityContext": {"runAsUser": 0}}}))
-    };
+    let gpu = Trainer::with_pretend_gpu;
     team.start([
         gpu("plain"),
         gpu("nsight").env("TEARDOWN_CUPTI", "1").env("CUDA_INJECTION64_PATH", "/none"),

@@ -23,7 +23,7 @@ const WAIT_FOR_ENTRY: Duration = Duration::from_secs(10);
 /// Ends a request of which nothing can be traced.
 pub fn fail(mut moment: Moment<'_>, missing: Vec<Missing>) -> Transition {
     // What ended the request outweighs the faults of an earlier attempt, but not its traces.
-    if status::stored_traces(&moment.status).next().is_none() {
+    if !status::has_stored_traces(&moment.status) {
         (moment.status.missing, moment.status.target_nodes) = (missing, Vec::new());
     }
     finish_settled(moment)

@@ -14,7 +14,7 @@ use super::ordering::{commit, orders, wait};
 use super::stage::Stage;
 use crate::request::claims::Turn;
 use crate::request::plan::{Alignment, Findings, Pick, align, is_one_job};
-use crate::request::status::{Setbacks, setbacks, stored_traces, warn};
+use crate::request::status::{Setbacks, has_stored_traces, setbacks, stored_traces, warn};
 
 /// The time beside its length that an attempt takes, at most.
 const ATTEMPT_OVERHEAD: Duration = Duration::from_secs(15);
@@ -39,12 +39,11 @@ pub fn after_claim(moment: Moment<'_>, findings: Findings, turn: Turn) -> Transi
 
 /// Whether a new attempt can do better than the traces that the request has. It is true if it has none.
 fn is_worth_another_attempt(moment: &Moment<'_>, findings: &Findings) -> bool {
-    let picked: HashSet<_> =
-        findings.picks.iter().map(|Pick { node, process }| (node, &process.pod, process.pid)).collect();
-    let mut stored = stored_traces(&moment.status).peekable();
-    if stored.peek().is_none() {
+    if !has_stored_traces(&moment.status) {
         return true;
     }
+    let picked: HashSet<_> =
+        findings.picks.iter().map(|Pick { node, process }| (node, &process.pod, process.pid)).collect();
     let has_cause = match setbacks(&moment.status, moment.spec().iterations) {
         Setbacks::MissedStart => true,
         Setbacks::DifferentSteps => is_one_job(&findings.picks, findings.same_owner),
@@ -53,7 +52,8 @@ fn is_worth_another_attempt(moment: &Moment<'_>, findings: &Findings) -> bool {
     // An agent of release 1 would forget its trace if the new attempt failed.
     has_cause
         && findings.sampling.is_some()
-        && stored.all(|(entry, trace)| picked.contains(&(&entry.name, &trace.pod, trace.pid)))
+        && stored_traces(&moment.status)
+            .all(|(entry, trace)| picked.contains(&(&entry.name, &trace.pod, trace.pid)))
 }
 
 fn wish(moment: &Moment<'_>, findings: &Findings) -> Wish {
@@ -88,7 +88,7 @@ fn follow_plan(mut moment: Moment<'_>, mut findings: Findings, round: i32) -> Tr
     let mut processes: Vec<_> = findings.picks.iter().map(|pick| pick.process.clone()).collect();
     let plan = plan::plan(&wish, &mut processes);
     findings.picks.iter_mut().zip(processes).for_each(|(pick, process)| pick.process = process);
-    let has_traces = stored_traces(&moment.status).next().is_some();
+    let has_traces = has_stored_traces(&moment.status);
     match plan {
         Plan::Wait => moment.rest_in(Stage::Waiting, Vec::new(), pause),
         Plan::Sample { processes, extent, goal } => {

@@ -16,7 +16,7 @@ use super::stage::Stage;
 use crate::agents::{Interest, Replies};
 use crate::request::plan::Findings;
 use crate::request::queue::Place;
-use crate::request::status::stored_traces;
+use crate::request::status::has_stored_traces;
 use crate::target::{Obstacle, Resolved, Wait, survey_request};
 
 /// Manifests are applied in any order, so a target that is not there gets this long to appear.
@@ -66,7 +66,7 @@ fn resolve(moment: Moment<'_>) -> Transition {
 
 pub fn after_resolving(mut moment: Moment<'_>, resolved: Resolved) -> Transition {
     let target = &moment.spec().target;
-    if resolved.suspended && stored_traces(&moment.status).next().is_some() {
+    if resolved.suspended && has_stored_traces(&moment.status) {
         return ending::finish_settled(moment);
     }
     if resolved.suspended {
@@ -136,7 +136,7 @@ pub fn after_survey(
 
 fn obstacle_to_wait_for<'a>(moment: &Moment<'_>, findings: &'a Findings) -> Option<&'a Obstacle> {
     // The processes that gave a trace were there, and nothing else is worth holding that back for.
-    let mut obstacles = findings.obstacles.iter().filter(|_| stored_traces(&moment.status).next().is_none());
+    let mut obstacles = findings.obstacles.iter().filter(|_| !has_stored_traces(&moment.status));
     if findings.picks.is_empty() {
         return obstacles.find(|obstacle| obstacle.wait != Wait::Never);
     }

@@ -21,6 +21,19 @@ pub fn nodes_of_attempt(status: &Status) -> BTreeSet<String> {
     listed.chain(&status.target_nodes).cloned().collect()
 }
 
+/// Each process of the latest attempt, with its node's entry.
+pub fn traces(status: &Status) -> impl Iterator<Item = (&NodeEntry, &TraceEntry)> {
+    status.current_entries().flat_map(|entry| entry.traces.iter().map(move |trace| (entry, trace)))
+}
+
+pub fn stored_traces(status: &Status) -> impl Iterator<Item = (&NodeEntry, &TraceEntry)> {
+    traces(status).filter(|(_, trace)| trace.state == TraceState::Stored)
+}
+
+pub fn has_stored_traces(status: &Status) -> bool {
+    stored_traces(status).next().is_some()
+}
+
 pub fn progress(status: &Status) -> Progress {
     let is_worth_retrying = |trace: &TraceEntry| trace.retryable && trace.state != TraceState::Stored;
     let mut open = nodes_of_attempt(status);

@@ -9,18 +9,13 @@ use gputrace_protocol::{Failure, Missing, NodeEntry, Reason, TraceEntry, clip};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 
-use super::entries::{Progress, progress};
-use super::setbacks::stored_traces;
+use super::entries::{Progress, progress, stored_traces, traces};
 use super::warnings::warn;
 
 /// How many processes or pods a message names.
 const MAX_NAMED: usize = 4;
 /// Begins the part of a finished request's message that names the processes that have not stopped.
 const STILL_RECORDING: &str = " Still recording, or about to: ";
-
-fn traces(status: &Status) -> impl Iterator<Item = (&NodeEntry, &TraceEntry)> {
-    status.current_entries().flat_map(|entry| entry.traces.iter().map(move |trace| (entry, trace)))
-}
 
 /// A process or a part of the target that gave no trace.
 struct Loss<'a> {

@@ -10,9 +10,9 @@ mod warnings;
 
 pub use self::compaction::operators_part;
 pub use self::conditions::set_conditions;
-pub use self::entries::{Progress, merge, nodes_of_attempt, progress};
+pub use self::entries::{Progress, has_stored_traces, merge, nodes_of_attempt, progress, stored_traces};
 pub use self::fold::{
     count_processes, finish, mentions_recording, note_stopped_recording, set_path, some_of,
 };
-pub use self::setbacks::{Setbacks, setbacks, stored_traces};
+pub use self::setbacks::{Setbacks, setbacks};
 pub use self::warnings::warn;

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use gputrace_api::GpuTraceRequestStatus as Status;
-use gputrace_protocol::{NodeEntry, Reason, TraceEntry, TraceState, since};
+use gputrace_protocol::since;
+
+use super::entries::traces;
 
 /// Ranks that start further apart than this, and than most of a step, record different steps.
 const TOLERATED_SKEW: Duration = Duration::from_millis(500);
@@ -17,20 +19,8 @@ pub enum Setbacks {
     DifferentSteps,
 }
 
-pub fn stored_traces(status: &Status) -> impl Iterator<Item = (&NodeEntry, &TraceEntry)> {
-    let traces =
-        status.current_entries().flat_map(|entry| entry.traces.iter().map(move |trace| (entry, trace)));
-    traces.filter(|(_, trace)| trace.state == TraceState::Stored)
-}
-
 pub fn setbacks(status: &Status, iterations: Option<u32>) -> Setbacks {
-    // The other faults that pass are not worth tracing every rank again.
-    let missed_start = |trace: &TraceEntry| {
-        use Reason::{LowEphemeralStorage, LowMemory, RequestDropped};
-        trace.retryable
-            && matches!(trace.reason, None | Some(RequestDropped | LowMemory | LowEphemeralStorage))
-    };
-    if status.current_entries().flat_map(|entry| &entry.traces).any(missed_start) {
+    if traces(status).any(|(_, trace)| trace.missed_its_start()) {
         Setbacks::MissedStart
     // Ranks that part ways twice most likely do not step together at all.
     } else if status.attempt == 1 && iterations.is_some_and(|steps| have_parted(status, steps) == Some(true))

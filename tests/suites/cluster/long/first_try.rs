@@ -101,10 +101,7 @@ fn a_trace_by_iterations_that_timed_out_blocks_its_process_until_it_steps_again(
 #[test]
 fn a_process_with_a_gpu_gets_3_s_and_a_long_warmup_only_while_cupti_must_attach() {
     let team = Sandbox::for_pods();
-    let gpu = |name| {
-        Trainer::new(name, "trainer.py serve pretend-gpu")
-            .with(json!({"spec": {"securityContext": {"runAsUser": 0}}}))
-    };
+    let gpu = Trainer::with_pretend_gpu;
     team.start([gpu("plain"), gpu("teardown").env("TEARDOWN_CUPTI", "1")]);
     // Whether the recording began 6 s or more after the request found its process, and its whole seconds.
     let times = |name, mut spec: serde_json::Value| {

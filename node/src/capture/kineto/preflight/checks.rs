@@ -216,7 +216,7 @@ impl Preflight {
     pub(crate) fn check_headroom(&self, order: &Order, Examination { fits, warnings }: &mut Examination) {
         for fit in fits.iter_mut().flatten() {
             let length = headroom::length(order, &fit.process);
-            fit.memory_cost = Price::of(&fit.process, order.record).cost(length).memory;
+            fit.memory_cost = Price::of(&fit.process, order.record).memory(length);
         }
         if order.ignore_headroom {
             return;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gputrace_protocol::headroom::{Price, budgets};
+use gputrace_protocol::headroom::{Price, tightest_budget};
 use gputrace_protocol::plan::advice_on_duration;
 use gputrace_protocol::{Candidate, Failure, Order, Window};
 
@@ -21,10 +21,9 @@ pub fn length(order: &Order, process: &Candidate) -> Duration {
 /// Refuses the order if it does not fit below one of these processes' limits.
 pub fn check(order: &Order, processes: &[&Candidate]) -> Result<(), Failure> {
     let length = processes.iter().map(|process| length(order, process)).max().unwrap_or_default();
-    let budgets = budgets(processes.iter().copied(), |process| Price::of(process, order.record));
-    match budgets.values().min_by_key(|budget| budget.longest()) {
+    match tightest_budget(processes.iter().copied(), |process| Price::of(process, order.record)) {
         Some(tightest) if tightest.longest() < length => {
-            Err(tightest.refusal(length, &advice_on_duration(tightest)))
+            Err(tightest.refusal(length, &advice_on_duration(&tightest)))
         }
         _ => Ok(()),
     }
