@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use gputrace_node::capture::kineto::preflight::checks::Preflight;
+use gputrace_node::capture::kineto::preflight::checks::{Preflight, Rehearsal};
 use gputrace_node::capture::kineto::{listing, survey};
 use gputrace_node::capture::service::Captures;
 use gputrace_node::daemon::base_config::BaseConfig;
@@ -20,6 +20,9 @@ use tokio::time::timeout;
 const BUCKET_PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Its methods block, so call them on one of the runtime's blocking threads.
+///
+/// The census and the preflight may wait for three looks in turn, which is all that a call has time for.
+/// So whatever else may hang is begun before the preflight, and waited for after it.
 pub struct Surveyor {
     pub census: Arc<Census>,
     pub captures: Arc<Captures>,
@@ -35,6 +38,7 @@ impl Surveyor {
         let (uid, base) = (&question.request.uid, self.base_config.get());
         let sampling = self.captures.sampling(uid);
         let groups = self.census.take(&self.census.scan(), question);
+        let contents = software::contents(&groups, &self.census.watchdog);
         let mut choice = survey::choose(&groups);
         self.captures.appraise(&question.request, &mut choice.candidates);
         Survey {
@@ -46,41 +50,51 @@ impl Surveyor {
             duration: base.duration,
             warmup: base.warmup,
             sampling: Some(sampling),
-            contents: software::contents(&groups, &self.census.watchdog),
+            contents: contents.wait(),
             now: Timestamp::now(),
         }
     }
 
     /// Lists every process that polls, and what a request for them would meet, for `ps` and `doctor`.
     pub fn list(&self, ProcessListRequest { question, rehearse }: &ProcessListRequest) -> ProcessList {
+        let runtime = Handle::current();
+        let bucket_probe =
+            self.bucket.clone().filter(|_| *rehearse).map(|bucket| runtime.spawn(probe(bucket)));
         let groups = self.census.take(&self.census.scan(), question);
+        let builds = software::builds(&groups, &self.census.watchdog);
+        let contents = software::contents(&groups, &self.census.watchdog);
         let choice = survey::choose(&groups);
+        let rehearsal = if *rehearse {
+            self.preflight.rehearse(&question.request, &choice.candidates)
+        } else {
+            Rehearsal::default()
+        };
+
         let (starting, problems): (Vec<_>, Vec<_>) =
             choice.problems.into_iter().partition(|problem| problem.passing);
         let missing = |problem: Problem| Missing::new(&problem.pod, "", problem.failure);
-        let builds = software::builds(&groups, &self.census.watchdog);
-        let mut list = ProcessList {
-            processes: listing::list(&groups, &builds),
-            problems: problems.into_iter().map(missing).collect(),
-            starting: starting.into_iter().map(missing).collect(),
-            version_warnings: software::version_warnings(&builds),
-            contents: software::contents(&groups, &self.census.watchdog),
-            ..ProcessList::default()
+        let builds = builds.wait();
+        let bucket_error = bucket_probe
+            .and_then(|probe| runtime.block_on(probe).unwrap_or_else(|error| Some(error.to_string())));
+        let check = AgentCheck {
+            version: gputrace_service::VERSION.to_owned(),
+            bucket_error,
+            ..AgentCheck::default()
         };
-        let mut check = AgentCheck { version: gputrace_service::VERSION.to_owned(), ..AgentCheck::default() };
-        if *rehearse {
-            let rehearsal = self.preflight.rehearse(&question.request, &choice.candidates);
-            list.problems.extend(rehearsal.problems);
-            list.warnings = rehearsal.warnings;
-            check.bucket_error =
-                self.bucket.as_ref().and_then(|bucket| Handle::current().block_on(probe(bucket)));
+        ProcessList {
+            processes: listing::list(&groups, &builds),
+            problems: problems.into_iter().map(missing).chain(rehearsal.problems).collect(),
+            starting: starting.into_iter().map(missing).collect(),
+            warnings: rehearsal.warnings,
+            version_warnings: software::version_warnings(&builds),
+            contents: contents.wait(),
+            agents: vec![check],
         }
-        ProcessList { agents: vec![check], ..list }
     }
 }
 
 /// Writes an empty object, always the same one. Gives the error, if there is one.
-async fn probe(bucket: &Bucket) -> Option<String> {
+async fn probe(bucket: Bucket) -> Option<String> {
     match timeout(BUCKET_PROBE_TIMEOUT, bucket.put(".probe", Vec::new())).await {
         Ok(written) => written.err().map(|error| error.to_string()),
         Err(_) => Some("it did not answer in time".to_owned()),

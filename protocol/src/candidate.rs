@@ -68,8 +68,11 @@ pub struct Limit {
     /// The same for all processes that share the limit, and for no other on any node.
     pub id: u64,
     pub resource: Resource,
-    /// In bytes.
+    /// In bytes, without `set_aside`.
     pub free: u64,
+    /// What is unused now, but may still be taken by other traces that are under way. In bytes.
+    #[serde(default)]
+    pub set_aside: u64,
     /// Ends the sentence "So much is free ...", as in "below the limit of 800 MiB".
     pub place: String,
 }

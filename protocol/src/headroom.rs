@@ -8,7 +8,7 @@ use crate::order::RecordOptions;
 use crate::reason::{Failure, Reason};
 use crate::sample::{Sample, Samples};
 
-const MIB: u64 = 1 << 20;
+pub const MIB: u64 = 1 << 20;
 
 /// The price of a process that has not been sampled. `docs/performance.md` has that of a flat-out
 /// loop of tiny operators, which this covers.
@@ -139,10 +139,14 @@ impl Budget<'_> {
 
     /// Says what a trace of this length needs, and what is free. It has no full stop.
     pub fn shortage(&self, length: Duration) -> String {
-        let Limit { resource, free, place, .. } = self.limit;
+        let Limit { resource, free, set_aside, place, .. } = self.limit;
         let need = self.fixed.saturating_add(over(self.per_second, length)).div_ceil(MIB);
         let (length, free) = (spoken(length), free / MIB);
         match resource {
+            Resource::Memory if *set_aside > 0 => format!(
+                "A trace of {length} may take {need} MiB of memory, and {free} MiB are free {place}, beside {} MiB that other traces may still take",
+                set_aside / MIB
+            ),
             Resource::Memory => {
                 format!("A trace of {length} may take {need} MiB of memory, and {free} MiB are free {place}")
             }

@@ -9,6 +9,7 @@ mod command_line;
 mod connections;
 mod dyno;
 mod gflags;
+mod planning;
 mod probes;
 mod request;
 mod rpc;

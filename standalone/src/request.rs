@@ -20,7 +20,8 @@ use gputrace_protocol::limits::MAX_WAIT;
 use gputrace_protocol::{Candidate, Failure, Reason, RequestRef, SurveyRequest, since};
 use jiff::Timestamp;
 
-use crate::running::{Running, chosen_start};
+use crate::planning::chosen_start;
+use crate::running::Running;
 
 /// libkineto's name for a trace that is given none.
 const DEFAULT_FILE: &str = "/tmp/libkineto_activities.json";

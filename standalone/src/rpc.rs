@@ -55,7 +55,7 @@ impl Rpc {
             Call::GetProcesses => {
                 let request = RequestRef { namespace: LOCAL_NAMESPACE.into(), ..RequestRef::default() };
                 let groups = self.tracer.find(&SurveyRequest { request, ..SurveyRequest::default() });
-                let builds = software::builds(&groups, &self.tracer.census.watchdog);
+                let builds = software::builds(&groups, &self.tracer.census.watchdog).wait();
                 json!({"processes": listing::list(&groups, &builds), "warnings": software::version_warnings(&builds)})
             }
             Call::Other => bail!(

@@ -2,21 +2,22 @@
 
 use std::time::Duration;
 
+use gputrace_kineto::TICK;
 use gputrace_kineto::rpc::{self, Outcome};
-use gputrace_kineto::{Settings, TICK};
 use gputrace_node::capture::destination::{Caller, Destination};
 use gputrace_node::capture::kineto::survey;
 use gputrace_node::capture::service::Captures;
 use gputrace_node::change::Report;
 use gputrace_node::processes::census::Census;
 use gputrace_protocol::limits::{DEFAULT_TIMEOUT, MAX_ATTEMPTS};
-use gputrace_protocol::plan::{self, Extent, Length, Plan, Wish};
+use gputrace_protocol::plan::{Extent, Plan};
 use gputrace_protocol::schedule::start_time;
 use gputrace_protocol::{
-    Candidate, CaptureKind, Order, Purpose, Reason, RecordOptions, SurveyRequest, TraceEntry, TraceState,
-    Window, since,
+    Candidate, CaptureKind, Order, Purpose, Reason, SurveyRequest, TraceEntry, TraceState, Window, since,
 };
 use jiff::Timestamp;
+
+use crate::planning::{chosen_start, plan, record};
 
 pub struct Running<'a> {
     pub census: &'a Census,
@@ -30,12 +31,6 @@ pub struct Running<'a> {
     /// The latest attempt that was ordered, or 0.
     pub attempt: i32,
     pub warnings: Vec<String>,
-}
-
-/// The start that a caller chose for a trace by duration.
-pub fn chosen_start(settings: &Settings) -> Option<Timestamp> {
-    let millis = settings.start.filter(|_| settings.iterations.is_none())?;
-    Some(Timestamp::from_millisecond(millis.cast_signed()).unwrap_or_default())
 }
 
 impl Running<'_> {
@@ -101,7 +96,8 @@ impl Running<'_> {
     /// Makes the next move. Gives the report if that was an attempt.
     fn advance(&mut self) -> anyhow::Result<Option<Report>> {
         self.captures.appraise(&self.question.request, &mut self.processes);
-        let extent = match self.plan() {
+        let settings = &self.caller.settings;
+        let extent = match plan(settings, self.ignore_headroom, self.attempt + 1, &mut self.processes) {
             Plan::Wait => return Ok(None),
             Plan::Sample { processes, extent, .. } => {
                 let sampled = processes.into_iter().map(|index| self.processes[index].clone()).collect();
@@ -119,7 +115,7 @@ impl Running<'_> {
                 self.warnings = Vec::from_iter(warning);
                 extent
             }
-            Plan::Refuse(failure) => {
+            Plan::Refuse(failure) | Plan::Crowded(failure) => {
                 self.processes.iter_mut().for_each(|process| process.refusal = Some(failure.clone()));
                 Extent::Calls { count: 1, align: 1 }
             }
@@ -129,36 +125,6 @@ impl Running<'_> {
         anyhow::ensure!(report.attempt > self.attempt, "the last attempt still holds a process");
         self.attempt = report.attempt;
         Ok(Some(report))
-    }
-
-    /// A caller's iterations are calls of an optimizer, as with dynolog. They and a chosen start get no samples.
-    fn plan(&mut self) -> Plan {
-        let settings = &self.caller.settings;
-        let default = plan::default_duration(&self.processes);
-        if let Some(count) = settings.iterations {
-            let extent = Extent::Calls { count, align: settings.align.unwrap_or(1).max(1) };
-            return Plan::Trace { extent, warning: None };
-        }
-        let has_start = chosen_start(settings).is_some();
-        let wish = Wish {
-            length: settings.duration.map_or(Length::AtMost(default), Length::Exactly),
-            warmup: settings.warmup,
-            record: self.record(),
-            // The agent's own check of the order then holds it against the worst case.
-            ignore_headroom: self.ignore_headroom || has_start,
-            is_one_job: false,
-            attempt: self.attempt + 1,
-            time_left: Duration::MAX,
-        };
-        self.processes.iter_mut().for_each(|process| process.is_resting &= !has_start);
-        plan::plan(&wish, &mut self.processes)
-    }
-
-    /// What the caller wants recorded, so that samples and prices match the trace.
-    fn record(&self) -> RecordOptions {
-        let gputrace_kineto::Options { shapes, stacks, memory, flops, modules } =
-            self.caller.settings.options;
-        RecordOptions { shapes, stacks, memory, flops, modules }
     }
 
     /// The next attempt's order for these processes.
@@ -186,7 +152,7 @@ impl Running<'_> {
             processes,
             window,
             whole_steps_after: None,
-            record: self.record(),
+            record: record(&self.caller.settings),
             ignore_headroom: self.ignore_headroom,
             is_planned: false,
             deadline: end + DEFAULT_TIMEOUT,

@@ -17,9 +17,10 @@ use parking_lot::Mutex;
 
 use crate::capture::destination::Destination;
 use crate::capture::journal::Journal;
+use crate::capture::kineto::part::Part;
 use crate::capture::kineto::preflight::checks::{Examination, Preflight};
 use crate::capture::kineto::tools::Tools;
-use crate::capture::kineto::waiter::{Beginning, Part};
+use crate::capture::kineto::waiter::{self, Beginning};
 use crate::capture::kineto::withdrawal::abandon;
 use crate::capture::progress::{Progress, Setback};
 use crate::capture::state::Capture;
@@ -131,7 +132,7 @@ impl Captures {
         for (index, beginning) in beginnings {
             let part = self.part(&capture, index);
             match &saved {
-                Ok(()) => part.start(beginning),
+                Ok(()) => waiter::start(&part, beginning),
                 // Without the journal, a restarted agent would leave the trace in the pod.
                 Err(error) => part.refuse(Setback::lasting(self.tools.store.failure(error))),
             }
@@ -186,7 +187,7 @@ impl Captures {
                 processes.filter(|(_, process)| !process.released).map(|(index, _)| index).collect();
             let (capture, _) = self.install(progress);
             for index in open {
-                self.part(&capture, index).start(Beginning::Resumed);
+                waiter::start(&self.part(&capture, index), Beginning::Resumed);
             }
         }
     }

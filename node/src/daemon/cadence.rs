@@ -25,6 +25,9 @@ const MAX_HOLD_BACK: Duration = Duration::from_millis(27);
 const GROWTH_PAGES: u64 = 256;
 const GROWTH_PERIOD: Duration = Duration::from_millis(2500);
 
+/// A main thread that waits for a core this much of the time gets too little done to be judged by its growth.
+const STARVED_PERCENT: u32 = 90;
+
 /// The use of CPU is averaged over one to two of these.
 const CPU_PERIOD: Duration = Duration::from_secs(30);
 
@@ -131,6 +134,15 @@ impl Cadence {
         let Some((now, usage)) = self.usage.back() else { return false };
         let earlier = self.usage.iter().rev().find(|(then, _)| since(*then, *now) >= GROWTH_PERIOD);
         earlier.is_some_and(|(_, before)| usage.resident_pages <= before.resident_pages + GROWTH_PAGES)
+    }
+
+    /// Whether it spent its last polls waiting for a core. `import torch` has stretches in which memory
+    /// stands still, and for such a process they last for seconds.
+    pub fn is_starved(&self) -> bool {
+        let Some(((from, first), (to, last))) = self.usage.front().zip(self.usage.back()) else {
+            return false;
+        };
+        percent(last.waited.saturating_sub(first.waited), since(*from, *to)) >= Some(STARVED_PERCENT)
     }
 }
 

@@ -46,8 +46,7 @@ impl Environment {
     /// Such a process has [`USE_DAEMON`], so a file without it was wiped or is out of date. The
     /// ancestors in its container, and then what the container's spec declares, fill the gaps.
     pub fn effective(pid: HostPid, declared: Option<&Self>) -> Self {
-        let relatives =
-            process::lineage(pid).0.into_iter().take_while(|relative| relative.container.is_some());
+        let relatives = process::relatives(pid).take_while(|relative| relative.container.is_some());
         let sources =
             relatives.filter_map(|relative| Self::read(relative.host).ok()).chain(declared.cloned());
         let mut merged = Self::default();

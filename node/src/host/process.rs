@@ -74,18 +74,22 @@ pub fn age(id: ProcessId) -> Duration {
 
 /// The process and its ancestors, from the kernel and not from what the process claims.
 pub fn lineage(pid: HostPid) -> Lineage {
+    Lineage(relatives(pid).collect())
+}
+
+/// The members of its [`lineage`], nearest first. Each is read only when it is asked for.
+pub fn relatives(pid: HostPid) -> impl Iterator<Item = Relative> {
     let home = placements(pid).ok();
-    let (mut relatives, mut next, mut inside) = (Vec::new(), pid, true);
-    while relatives.len() < MAX_ANCESTORS
-        && let Some(status) = status(next)
-    {
-        inside = inside && placements(next).ok() == home;
+    let (mut next, mut inside) = (pid, true);
+    let read_next = move || {
+        let (host, status) = (next, status(next)?);
+        inside = inside && (host == pid || placements(host).ok() == home);
         // One level below ours is the container's. With hostPID there is no level below.
-        let inner = status.nspid.as_ref().and_then(|pids| pids.get(1).copied()).unwrap_or(next.0);
-        relatives.push(Relative { host: next, container: inside.then_some(ContainerPid(inner)) });
+        let inner = status.nspid.as_ref().and_then(|pids| pids.get(1).copied()).unwrap_or(host.0);
         next = HostPid(status.ppid);
-    }
-    Lineage(relatives)
+        Some(Relative { host, container: inside.then_some(ContainerPid(inner)) })
+    };
+    std::iter::from_fn(read_next).take(MAX_ANCESTORS)
 }
 
 /// How long a thread has waited for a core. `thread` is its folder in `/proc/PID`, or empty for the main thread.

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::AsFd;
 
-pub const MIB: u64 = 1 << 20;
+pub use gputrace_protocol::headroom::MIB;
 
 /// The space that an unprivileged process can still use on a file system.
 pub fn free_bytes(fd: impl AsFd) -> io::Result<u64> {

@@ -135,13 +135,19 @@ impl Process {
         .with_cpu(100)
     }
 
-    pub(crate) fn with_cpu(mut self, ticks: u64) -> Self {
+    pub(crate) fn with_cpu(self, ticks: u64) -> Self {
+        self.using_each_second(ticks, Duration::ZERO)
+    }
+
+    /// `waited` is the time that it waits for a core.
+    pub(crate) fn using_each_second(mut self, ticks: u64, waited: Duration) -> Self {
         for second in 0..4 {
-            let sent = jiff::Timestamp::from_second(second - 3).unwrap();
+            let sent = jiff::Timestamp::from_second(i64::from(second) - 3).unwrap();
             let cadence = &mut self.kineto.as_mut().unwrap().client.cadence;
             cadence.note(sent);
             cadence.note_usage(crate::daemon::cadence::Usage {
-                cpu_ticks: ticks * second.cast_unsigned(),
+                cpu_ticks: ticks * u64::from(second),
+                waited: waited * second,
                 ..Default::default()
             });
         }

@@ -4,33 +4,44 @@ use std::time::Duration;
 
 use super::affording::{self, Affordable};
 use super::steps;
-use super::terms::{Extent, Length, Member, Plan, Wish, attach_time};
+use super::terms::{Extent, Length, Member, Plan, Wish};
 use crate::candidate::Candidate;
 use crate::headroom::spoken;
-use crate::limits::DEFAULT_WARMUP;
 
 /// Gives the next move. In a job, the ranks that have no rhythm get that of one that has.
 pub fn plan(wish: &Wish, processes: &mut [Candidate]) -> Plan {
     if wish.is_one_job {
         steps::share_rhythm(processes);
     }
+    match within_limits(wish, processes) {
+        Plan::Refuse(failure) if fits_once_alone(wish, processes) => Plan::Crowded(failure),
+        plan => plan,
+    }
+}
+
+/// Whether the request could go on with the memory that is set aside for other traces.
+fn fits_once_alone(wish: &Wish, processes: &[Candidate]) -> bool {
+    let mut alone = processes.to_vec();
+    for limit in alone.iter_mut().flat_map(|process| &mut process.limits) {
+        limit.free = limit.free.saturating_add(std::mem::take(&mut limit.set_aside));
+    }
+    !matches!(within_limits(wish, &alone), Plan::Refuse(_))
+}
+
+fn within_limits(wish: &Wish, processes: &[Candidate]) -> Plan {
     let members: Vec<Member<'_>> =
         processes.iter().enumerate().filter(|(_, process)| process.refusal.is_none()).collect();
     if members.iter().any(|(_, process)| process.is_resting) {
         return Plan::Wait;
     }
     match wish.length {
-        Length::Steps(count) => steps::plan(wish, count, &members),
+        Length::Steps(count) => steps::plan(wish, count, &members, processes.len() - members.len()),
         Length::Exactly(duration) | Length::AtMost(duration) => by_duration(wish, duration, &members),
     }
 }
 
 fn by_duration(wish: &Wish, duration: Duration, members: &[Member<'_>]) -> Plan {
-    // A warm-up that somebody chose gets one attempt.
-    let warmup = match wish.warmup {
-        Some(chosen) if wish.attempt == 1 => chosen,
-        chosen => chosen.unwrap_or(DEFAULT_WARMUP).max(attach_time(members)),
-    };
+    let warmup = wish.warmup_for(members.iter().map(|(_, process)| *process));
     let trace = |duration, warning| Plan::Trace { extent: Extent::Time { duration, warmup }, warning };
     match affording::check(wish, duration, members) {
         Affordable::Yes => trace(duration, None),

@@ -11,7 +11,7 @@ use gputrace_kineto::TICK;
 use super::affording::{self, Affordable};
 use super::terms::{Extent, Goal, Member, Plan, Wish, attach_time, timed_sample};
 use crate::candidate::Candidate;
-use crate::headroom::spoken;
+use crate::headroom::{Budget, spoken};
 use crate::reason::{Failure, Reason};
 use crate::sample::{Rhythm, Sample, Samples};
 
@@ -30,6 +30,8 @@ const MAX_SAMPLED_CALLS: u32 = 512;
 const MAX_SAMPLES: u32 = 10;
 /// With this many launches of a CUDA graph and no sign of training, the steps are inside the graph.
 const TELLING_GRAPH_LAUNCHES: u32 = 3;
+/// A sample this long with no sign of training suggests that the process does not train.
+const TELLING_LENGTH: Duration = Duration::from_secs(1);
 const MAX_ALIGN: u32 = 1_000_000;
 
 /// Gives every process the rhythm of the first that has one. A process keeps its own count of calls.
@@ -43,8 +45,9 @@ pub(super) fn share_rhythm(processes: &mut [Candidate]) {
     }
 }
 
-pub(super) fn plan(wish: &Wish, count: u32, members: &[Member<'_>]) -> Plan {
-    if let Some(plan) = find_rhythm(wish, members) {
+/// `refused` is the number of the request's processes that are not among the members.
+pub(super) fn plan(wish: &Wish, count: u32, members: &[Member<'_>], refused: usize) -> Plan {
+    if let Some(plan) = find_rhythm(wish, members, refused) {
         return plan;
     }
     let steps = members.iter().filter_map(|(_, process)| Some(process.samples.rhythm?.step));
@@ -53,7 +56,7 @@ pub(super) fn plan(wish: &Wish, count: u32, members: &[Member<'_>]) -> Plan {
     };
     let poll = members.iter().map(|(_, process)| process.poll_interval).max().unwrap_or_default().max(TICK);
     // One step may come before the start, one warms up, and one marks the end of the last.
-    let needed = slowest * (count + 3) + poll + attach_time(members);
+    let needed = slowest * (count + 3) + poll + attach_time(members.iter().map(|(_, process)| *process));
     let Some(spare) = wish.time_left.checked_sub(needed) else {
         return Plan::Refuse(too_long(count, slowest, needed, wish.time_left));
     };
@@ -99,7 +102,7 @@ fn times(whole: Duration, part: Duration) -> u32 {
 }
 
 /// The next move towards every worker's rhythm, if there is one to make.
-fn find_rhythm(wish: &Wish, members: &[Member<'_>]) -> Option<Plan> {
+fn find_rhythm(wish: &Wish, members: &[Member<'_>], refused: usize) -> Option<Plan> {
     let has_sure_workers = members.iter().any(|(_, process)| !process.unsure);
     let lacks_rhythm = |(_, process): &&Member<'_>| {
         process.samples.rhythm.is_none()
@@ -117,8 +120,7 @@ fn find_rhythm(wish: &Wish, members: &[Member<'_>]) -> Option<Plan> {
     });
     let (_, first) = *lacking.first()?;
     // One rank speaks for its job. Once one has failed, the rest need not fail one by one.
-    let is_complete = members.iter().enumerate().all(|(place, (index, _))| place == *index);
-    if wish.is_one_job && is_complete {
+    if wish.is_one_job && refused == 0 {
         lacking.truncate(1);
     }
     Some(next_sample(wish, first, &lacking))
@@ -161,18 +163,38 @@ fn next_sample(wish: &Wish, first: &Candidate, lacking: &[Member<'_>]) -> Plan {
     };
     match room {
         Some(room) if room.longest_sample.is_zero() || room.longest_sample < longest.length * 2 => {
-            let instead =
-                format!("No whole step was seen in less. {}", affording::advice_on_duration(&room.budget));
-            Plan::Refuse(room.budget.refusal(wanted.max(room.longest), &instead))
+            Plan::Refuse(no_room_for_more(&room.budget, &longest, wanted.max(room.longest)))
         }
         room => timed_sample(lacking, room.map_or(wanted, |room| wanted.min(room.longest_sample)), goal),
     }
 }
 
+/// Refuses a request whose `longest` sample held no whole step, when one of the `wanted` length does not fit.
+///
+/// More room would not help a process that does not train, so the limit is not the reason then.
+fn no_room_for_more(budget: &Budget<'_>, longest: &Sample, wanted: Duration) -> Failure {
+    let advice = affording::advice_on_duration(budget);
+    if longest.length < TELLING_LENGTH || shows_training(longest) {
+        return budget.refusal(wanted, &format!("No whole step was seen in less. {advice}"));
+    }
+    Reason::NoOptimizerSteps.with_remedy(
+        format!(
+            "The process ran no backward pass and no optimizer in {}, and a longer sample does not fit. {}",
+            spoken(longest.length),
+            budget.shortage(wanted)
+        ),
+        &format!(
+            "Use `duration` in place of `iterations`. {advice}. If it trains in longer steps, raise the limit."
+        ),
+    )
+}
+
 fn steps_in_a_graph(sample: &Sample) -> bool {
-    sample.graph_launches >= TELLING_GRAPH_LAUNCHES
-        && sample.optimizer_calls == 0
-        && !sample.has_backward_pass
+    sample.graph_launches >= TELLING_GRAPH_LAUNCHES && !shows_training(sample)
+}
+
+fn shows_training(sample: &Sample) -> bool {
+    sample.optimizer_calls > 0 || sample.has_backward_pass
 }
 
 /// Two calls show two steps of a job with one optimizer. Calls with no backward pass among them were

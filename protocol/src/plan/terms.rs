@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::candidate::Candidate;
-use crate::limits::{DEFAULT_DURATION, DEFAULT_GPU_DURATION, MAX_WARMUP};
+use crate::limits::{DEFAULT_DURATION, DEFAULT_GPU_DURATION, DEFAULT_WARMUP, MAX_WARMUP};
 use crate::order::{RecordOptions, Window};
 use crate::reason::Failure;
 use crate::schedule::{start_time, steps_time};
@@ -24,6 +24,16 @@ pub struct Wish {
     pub attempt: i32,
     /// Until the request times out.
     pub time_left: Duration,
+}
+
+impl Wish {
+    /// The warm-up of a trace by duration. One that somebody chose gets one attempt.
+    pub fn warmup_for<'a>(&self, processes: impl IntoIterator<Item = &'a Candidate>) -> Duration {
+        match self.warmup {
+            Some(chosen) if self.attempt == 1 => chosen,
+            chosen => chosen.unwrap_or(DEFAULT_WARMUP).max(attach_time(processes)),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,6 +108,8 @@ pub enum Plan {
     },
     /// No process is to be traced.
     Refuse(Failure),
+    /// As `Refuse`, but only until the traces of other requests have ended.
+    Crowded(Failure),
 }
 
 /// What a sample is taken for.
@@ -122,12 +134,12 @@ pub fn default_duration<'a>(processes: impl IntoIterator<Item = &'a Candidate>) 
 }
 
 /// The warm-up within which every profiler is expected to be ready, in whole seconds.
-pub(super) fn attach_time(members: &[Member<'_>]) -> Duration {
-    let longest = members.iter().map(|(_, process)| process.attach_time).max().unwrap_or_default();
+pub(super) fn attach_time<'a>(processes: impl IntoIterator<Item = &'a Candidate>) -> Duration {
+    let longest = processes.into_iter().map(|process| process.attach_time).max().unwrap_or_default();
     Duration::from_secs(longest.as_secs() + u64::from(longest.subsec_nanos() > 0)).min(MAX_WARMUP)
 }
 
 pub(super) fn timed_sample(members: &[Member<'_>], duration: Duration, goal: Goal) -> Plan {
-    let extent = Extent::Time { duration, warmup: attach_time(members) };
+    let extent = Extent::Time { duration, warmup: attach_time(members.iter().map(|(_, process)| *process)) };
     Plan::Sample { processes: members.iter().map(|(index, _)| *index).collect(), extent, goal }
 }

@@ -6,11 +6,10 @@ use jiff::Timestamp;
 
 use super::*;
 use crate::candidate::{Candidate, Limit, Resource};
+use crate::headroom::MIB;
 use crate::order::RecordOptions;
 use crate::reason::{Failure, Reason};
 use crate::sample::{Rhythm, Sample};
-
-const MIB: u64 = 1 << 20;
 
 /// What a job would show in a sample.
 #[derive(Clone, Copy)]
@@ -56,7 +55,7 @@ fn wish(length: Length) -> Wish {
 
 /// A rank with a limit of its own, unless another has the same id.
 fn rank(job: Job, id: u64, resource: Resource, free_mib: u64) -> Candidate {
-    let limit = Limit { id, resource, free: free_mib * MIB, place: "here".into() };
+    let limit = Limit { id, resource, free: free_mib * MIB, set_aside: 0, place: "here".into() };
     Candidate {
         limits: vec![limit],
         cpu_percent: job.cpu_percent,
@@ -261,6 +260,35 @@ fn a_job_inside_a_cuda_graph_is_never_given_a_config_by_calls() {
 }
 
 #[test]
+fn a_server_that_cannot_afford_a_long_sample_is_told_that_it_does_not_step() {
+    // It was busy with its imports a moment ago, so the samples do not bring its price down.
+    let server = Job { step: Duration::from_hours(1), sampled_cpu_percent: 5, ..TRAINER };
+    for free_mib in [5000, 7904, 12_000, 40_000] {
+        let (plan, _) = server.follow(&wish(Length::Steps(2)), &mut in_memory(server, free_mib));
+        let Failure { reason, message } = refusal(plan);
+        assert_eq!(reason, Reason::NoOptimizerSteps, "{message}");
+        assert!(message.contains("Use `duration`") && message.contains("MiB are free"), "{message}");
+    }
+    let (plan, _) = server.follow(&wish(Length::Steps(2)), &mut in_memory(server, 1000));
+    assert_eq!(refusal(plan).reason, Reason::LowMemory, "so short a sample shows nothing");
+}
+
+#[test]
+fn memory_that_other_traces_may_take_is_worth_a_wait_only_if_it_would_suffice() {
+    for length in [Length::Exactly(ms(5000)), Length::AtMost(ms(500)), Length::Steps(3)] {
+        let processes = &mut in_memory(TRAINER, 0);
+        processes[0].limits[0].set_aside = 9000 * MIB;
+        let Plan::Crowded(failure) = plan(&wish(length), processes) else { panic!("{length:?}") };
+        assert!(
+            failure.message.contains("0 MiB are free here, beside 9000 MiB that other traces"),
+            "{failure:?}"
+        );
+        processes[0].limits[0].set_aside = 50 * MIB;
+        assert_eq!(refusal(plan(&wish(length), processes)).reason, Reason::LowMemory);
+    }
+}
+
+#[test]
 fn a_long_sample_of_a_pause_does_not_hide_a_dense_one() {
     let pause = Sample { length: ms(3000), cpu_percent: 100, ..Sample::default() };
     for dense in [Extent::Calls { count: 2, align: 1 }, Extent::Time { duration: ms(300), warmup: ms(0) }] {
@@ -288,4 +316,14 @@ fn a_rank_that_was_sampled_before_its_job_stepped_is_traced_with_the_others() {
     ranks[0].refusal = Some(Reason::NoOptimizerSteps.because("Not yet"));
     let (plan, _) = TRAINER.follow(&wish(Length::Steps(3)), &mut ranks);
     assert!(matches!(plan, Plan::Trace { .. }) && ranks[0].refusal.is_none(), "{plan:?}");
+}
+
+#[test]
+fn once_any_rank_has_failed_the_rest_are_sampled_together() {
+    for failed in 0..3 {
+        let mut ranks = [1, 2, 3].map(|id| rank(TRAINER, id, Resource::Memory, 500_000));
+        ranks[failed].refusal = Some(Reason::NoOptimizerSteps.because("None"));
+        let (_, samples) = TRAINER.follow(&wish(Length::Steps(3)), &mut ranks);
+        assert_eq!(samples[0].1, 2, "after rank {failed}");
+    }
 }

@@ -156,6 +156,16 @@ impl Sandbox {
         }
     }
 
+    /// Starts one pod, with the container of `second` added under the name `second`, and waits for both.
+    pub fn start_with_second_container(&self, first: Trainer, second: Trainer) {
+        let pod = first.0["metadata"]["name"].as_str().unwrap().to_owned();
+        let second = second.container(json!({"name": "second"})).0["spec"]["containers"][0].take();
+        self.start([first.with(json!({"spec": {"containers": [second]}}))]);
+        until("the second container", || {
+            self.kubectl(&format!("logs {pod} --container=second")).run().contains("step ").then_some(())
+        });
+    }
+
     /// The path of the log of a pod's first container.
     fn log_path(&self, pod: &str) -> Option<String> {
         let path = self.core_path(&format!("pods/{pod}"));

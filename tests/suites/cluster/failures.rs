@@ -133,13 +133,15 @@ fn a_file_that_is_not_a_whole_trace_is_never_reported_and_is_removed() {
 fn a_dropped_request_is_tried_again_and_only_three_times() {
     let team = Sandbox::for_pods();
     team.start([server("once", "interrupt-once"), Trainer::new("always", "swallower.py")]);
-    let swallowed = team.request(pod("always", json!({"record": {"memory": true}})));
+    // On a crowded node, samples would add configs of their own to the count.
+    let swallowed = team.request(pod("always", json!({"record": {"memory": true}, "ignoreHeadroom": true})));
     assert!(team.trace(pod("once", json!({"duration": "3s"}))).attempt > 1);
     team.assert_unharmed("once");
 
     let status = team.finished(&swallowed);
     assert_failed(&status, Reason::RequestDropped, "pod/always pid 1:");
     assert_eq!(status.attempt, 3);
-    assert!((1..=3).contains(&team.log("always").matches("with a config").count()));
+    let log = team.log("always");
+    assert!((1..=3).contains(&log.matches("with a config").count()), "{log}");
     team.assert_unharmed("always");
 }

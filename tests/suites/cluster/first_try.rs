@@ -13,7 +13,8 @@ fn a_rank_whose_profiler_attaches_late_costs_an_attempt_and_no_trace() {
         .on(1)
         .attaching_in(5000)
         .env("ATTACH_RANK", "1")]);
-    let timed = team.trace(pod("a", json!({"duration": "2s"})));
+    // On a crowded node a sample would come first, and meet the slow attach in the trace's place.
+    let timed = team.trace(pod("a", json!({"duration": "2s", "ignoreHeadroom": true})));
     assert_full_window(&timed, 2.0);
     assert!(timed.attempt > 1 && warnings(&timed).is_empty(), "{timed:#?}");
 

@@ -2,7 +2,7 @@
 
 use gputrace_api::Reason;
 use gputrace_tests::cluster::Trainer;
-use gputrace_tests::{Sandbox, warnings};
+use gputrace_tests::{Sandbox, traces, warnings};
 use serde_json::{Value, json};
 
 use crate::pod;
@@ -28,6 +28,23 @@ fn memory_in_use_stops_a_trace_and_cache_does_not() {
     team.expect_failure(pod("a", json!({})), Reason::LowMemory, "are free below the limit of 800 MiB");
     team.trace(pod("a", json!({"ignoreHeadroom": true})));
     team.assert_unharmed("a");
+}
+
+#[test]
+fn a_request_waits_for_the_memory_that_another_trace_may_take() {
+    let team = Sandbox::for_pods();
+    let trainer = limited("a", json!({"memory": "800Mi"}));
+    team.start_with_second_container(trainer.clone(), trainer);
+
+    // With no sample, its price is the worst case, which is more than the pod's limit.
+    let unpriced = json!({"target": {"container": "main"}, "duration": "8s", "ignoreHeadroom": true});
+    let first = team.request(pod("a", unpriced));
+    team.status_when(&first, "an order", |status| !traces(status).is_empty());
+    let second = team.request(pod("a", json!({"target": {"container": "second"}})));
+    let waiting = team.until_reason(&second, Reason::WaitingForTurn);
+    assert!(waiting.message.contains("Other traces may still take the memory"), "{waiting:#?}");
+    team.succeeded(&first);
+    team.succeeded(&second);
 }
 
 /// A script that fills `/shm` until about `free` MiB are left below the limit.
@@ -56,17 +73,23 @@ fn a_trace_file_may_not_near_an_ephemeral_storage_limit() {
     let team = Sandbox::for_pods();
     let small_volume =
         limited("volume", json!({})).volume("tmp", "/tmp", json!({"emptyDir": {"sizeLimit": "10Mi"}}));
+    let limit = json!({"ephemeral-storage": "200Mi"});
+    // Each place to fill has its own pod. The kubelet measures a layer and a volume at different
+    // times, so it would count twice a file that moves from one to the other.
     team.start([
-        limited("a", json!({"ephemeral-storage": "200Mi"})).volume("disk", "/disk", json!({"emptyDir": {}})),
+        limited("layer", limit.clone()),
+        limited("disk", limit).volume("disk", "/disk", json!({"emptyDir": {}})),
         small_volume,
     ]);
     team.expect_failure(pod("volume", json!({})), Reason::LowEphemeralStorage, "sizeLimit of the volume tmp");
-    assert_eq!(warnings(&team.trace(pod("a", json!({})))), [""; 0]);
 
-    for (file, limit) in [("/tmp/data", "ephemeral-storage limit, 200 MiB"), ("/disk/data", "the pod's")] {
-        team.exec("a", &format!("rm -f /tmp/data; dd if=/dev/zero of={file} bs=1M count=190")).run();
-        team.expect_failure(pod("a", json!({})), Reason::LowEphemeralStorage, limit);
+    for (name, file, limit) in
+        [("layer", "/tmp/data", "ephemeral-storage limit, 200 MiB"), ("disk", "/disk/data", "the pod's")]
+    {
+        assert_eq!(warnings(&team.trace(pod(name, json!({})))), [""; 0]);
+        team.exec(name, &format!("dd if=/dev/zero of={file} bs=1M count=190")).run();
+        team.expect_failure(pod(name, json!({})), Reason::LowEphemeralStorage, limit);
+        team.trace(pod(name, json!({"ignoreHeadroom": true})));
+        team.assert_unharmed(name);
     }
-    team.trace(pod("a", json!({"ignoreHeadroom": true})));
-    team.assert_unharmed("a");
 }

@@ -109,7 +109,7 @@ impl Case<'_> {
         } else if self.processes().any(|process| process.role == Role::Starting) {
             waits("A child process is still starting")
         } else if self.processes().any(is_loading) {
-            waits("A process has just started, and is still loading")
+            waits("A process has just started, and may still be loading")
         } else if self.processes().any(|process| process.polls() && process.container.is_none()) {
             waits("The kubelet has not yet reported the container of a process that polls")
         } else {
@@ -297,11 +297,14 @@ impl Case<'_> {
 }
 
 fn is_loading(process: &Process) -> bool {
-    // An earlier trace shows that it has started, and makes it grow.
-    let grows = |polling: &Polling| polling.client.tick.is_none() && !polling.client.cadence.has_settled();
+    let may_grow = |polling: &Polling| {
+        let cadence = &polling.client.cadence;
+        // An earlier trace shows that it has started, and makes it grow.
+        polling.client.tick.is_none() && (!cadence.has_settled() || cadence.is_starved())
+    };
     matches!(process.role, Role::Worker | Role::Unsure)
         && process.age < STARTUP_TIME
-        && process.kineto.as_ref().is_some_and(grows)
+        && process.kineto.as_ref().is_some_and(may_grow)
 }
 
 fn unserved(why: &Unserved) -> Failure {
@@ -384,6 +387,14 @@ mod tests {
             problems(pod(vec![Process::example(1, 0).named("pt_elastic")])),
             [(Reason::NoProcessMatched, true)]
         );
+    }
+
+    #[test]
+    fn a_new_process_that_hardly_gets_a_core_is_waited_for_although_its_memory_stands_still() {
+        let waiting = |millis| Process::example(1, 0).using_each_second(2, Duration::from_millis(millis));
+        assert_eq!(problems(pod(vec![waiting(970).young()])), [(Reason::NotPolling, true)]);
+        assert_eq!(problems(pod(vec![waiting(600).young()])), []);
+        assert_eq!(problems(pod(vec![waiting(970)])), []);
     }
 
     #[test]

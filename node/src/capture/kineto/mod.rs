@@ -9,6 +9,7 @@ mod explanation;
 pub mod listing;
 mod meter;
 mod output;
+pub(super) mod part;
 pub mod preflight;
 pub mod survey;
 pub mod tools;

@@ -7,7 +7,6 @@ use std::io;
 use std::ops::ControlFlow;
 use std::os::fd::OwnedFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::time::Duration;
 
 use gputrace_kineto::{self as kineto, Config, ProcessId, TraceId};
@@ -24,13 +23,11 @@ use crate::capture::kineto::digestion::{self, Sampling};
 use crate::capture::kineto::explanation::{self, Handover};
 use crate::capture::kineto::meter::Meter;
 use crate::capture::kineto::output::{Output, TraceFiles};
-use crate::capture::kineto::tools::Tools;
+use crate::capture::kineto::part::Part;
 use crate::capture::kineto::verdict::{self, Fault, FileState, Next, Probe, Seen};
 use crate::capture::kineto::withdrawal::abandon;
 use crate::capture::kineto::{config, window};
 use crate::capture::progress::{ProcessProgress, Setback};
-use crate::capture::state::Capture;
-use crate::change::Change;
 use crate::daemon::registry::{Follower, Following, Polls};
 use crate::host::folder::Folder;
 use crate::host::notifier::Wakeup;
@@ -42,15 +39,6 @@ const POLL_MARGIN: Duration = Duration::from_secs(5);
 
 /// How often to look whether libkineto has closed a file that was given up.
 const CLOSE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
-
-/// One process's part of an order.
-#[derive(Clone)]
-pub struct Part {
-    pub tools: Arc<Tools>,
-    pub capture: Arc<Capture>,
-    /// The process's place in the order.
-    pub index: usize,
-}
 
 /// How a waiter comes to its trace.
 pub enum Beginning {
@@ -79,72 +67,39 @@ struct Waiter {
     is_resumed: bool,
 }
 
-impl Part {
-    /// Holds the process, and starts its thread. This touches none of the pod's files.
-    pub fn start(&self, beginning: Beginning) {
-        let cannot_watch = |error: io::Error| {
-            Setback::passing(
-                Reason::InternalError.because(format!("The agent cannot watch the process: {error}")),
-            )
-        };
-        let waiter = match Waiter::new(self, &beginning) {
-            Ok(waiter) => waiter,
-            Err(error) => return self.refuse(cannot_watch(error)),
-        };
-        let Some(claim) = waiter.claim() else {
-            let failure = Reason::ProfilerBusy
-                .with_remedy("Another request took the process first", "Apply a new request.");
-            return self.refuse(Setback::passing(failure));
-        };
-        let started = self.tools.supervisor.spawn("waiter", move || {
-            // A panic drops the claim and the pod's files on its way here.
-            let (outcome, unfinished) = catch_unwind(AssertUnwindSafe(|| waiter.run(beginning, claim)))
-                .unwrap_or_else(|_| {
-                    (
-                        Some(
-                            Reason::InternalError
-                                .because("The agent failed while it watched the trace")
-                                .into(),
-                        ),
-                        None,
-                    )
-                });
-            waiter.part.conclude(outcome);
-            while unfinished.as_ref().is_some_and(|files| files.are_open_in(waiter.id)) {
-                std::thread::sleep(CLOSE_CHECK_INTERVAL);
-            }
-            Ok(())
-        });
-        if let Err(error) = started {
-            self.refuse(cannot_watch(error));
+/// Holds the process, and starts its thread. This touches none of the pod's files.
+pub fn start(part: &Part, beginning: Beginning) {
+    let cannot_watch = |error: io::Error| {
+        Setback::passing(
+            Reason::InternalError.because(format!("The agent cannot watch the process: {error}")),
+        )
+    };
+    let waiter = match Waiter::new(part, &beginning) {
+        Ok(waiter) => waiter,
+        Err(error) => return part.refuse(cannot_watch(error)),
+    };
+    let Some(claim) = waiter.claim() else {
+        let failure = Reason::ProfilerBusy
+            .with_remedy("Another request took the process first", "Apply a new request.");
+        return part.refuse(Setback::passing(failure));
+    };
+    let started = part.tools.supervisor.spawn("waiter", move || {
+        // A panic drops the claim and the pod's files on its way here.
+        let (outcome, unfinished) = catch_unwind(AssertUnwindSafe(|| waiter.run(beginning, claim)))
+            .unwrap_or_else(|_| {
+                (
+                    Some(Reason::InternalError.because("The agent failed while it watched the trace").into()),
+                    None,
+                )
+            });
+        waiter.part.conclude(outcome);
+        while unfinished.as_ref().is_some_and(|files| files.are_open_in(waiter.id)) {
+            std::thread::sleep(CLOSE_CHECK_INTERVAL);
         }
-    }
-
-    /// Ends the part of a process that was never held.
-    pub fn refuse(&self, setback: Setback) {
-        self.conclude(Some(Outcome::Failed(setback)));
-    }
-
-    /// Notes the outcome, if there is a new one, and that nothing is left in the pod.
-    fn conclude(&self, outcome: Option<Outcome>) {
-        let Self { tools, capture, index } = self;
-        capture.update(|progress| {
-            if let Some(outcome) = outcome.filter(|_| progress.processes[*index].entry.is_open()) {
-                outcome.apply(tools, progress, *index);
-            }
-            progress.learned_ranks().for_each(|(id, rank)| tools.learned.note_rank(id, rank));
-            let process = &mut progress.processes[*index];
-            (process.released, progress.changed) = (true, Timestamp::now());
-            let (request, result) = (&progress.order.request.name, process.result());
-            tools.metrics.count_trace(result);
-            tracing::info!(request, pid = %process.id().pid, result, path = process.entry.path, "trace");
-            if process.entry.storage.awaits_upload() {
-                (tools.listener)(Change::UploadDue);
-            }
-            if progress.order.purpose == Purpose::Pacing && !progress.is_open() {
-                (tools.listener)(Change::Processes);
-            }
-        });
+        Ok(())
+    });
+    if let Err(error) = started {
+        part.refuse(cannot_watch(error));
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use gputrace_protocol::limits::{DEFAULT_DURATION, DEFAULT_WARMUP};
+use gputrace_protocol::limits::DEFAULT_DURATION;
 use gputrace_protocol::plan::{self, Extent, Goal, Length, Plan, Wish};
 use gputrace_protocol::{Failure, Order, Purpose, Reason, RecordOptions, Sampling, since};
 
@@ -94,14 +94,17 @@ fn follow_plan(mut moment: Moment<'_>, mut findings: Findings, round: i32) -> Tr
         Plan::Sample { processes, extent, goal } => {
             let picks: Vec<_> = processes.into_iter().map(|index| &findings.picks[index]).collect();
             let tries = 1 + picks.iter().map(|pick| pick.process.samples.misses).max().unwrap_or(0);
-            let as_sample =
-                |(node, order)| (node, Order { attempt: round, purpose: Purpose::Pacing, ..order });
-            let orders =
-                orders(&moment, &findings, &picks, extent, tries).into_iter().map(as_sample).collect();
+            let effect = as_samples(orders(&moment, &findings, &picks, extent, tries), round, wish.record);
             // The answers are not read: the next survey shows what came of them.
-            wait(moment, awaited(goal), vec![Effect::Order(orders)], pause)
+            wait(moment, awaited(goal), vec![effect], pause)
         }
-        Plan::Refuse(_) if has_traces => ending::finish_settled(moment),
+        Plan::Refuse(_) | Plan::Crowded(_) if has_traces => ending::finish_settled(moment),
+        // Near the timeout, the refusal says more than a timeout would.
+        Plan::Crowded(_) if wish.time_left > ATTEMPT_OVERHEAD => {
+            let awaited =
+                Reason::WaitingForTurn.because("Other traces may still take the memory that this one needs");
+            wait(moment, awaited, Vec::new(), pause)
+        }
         Plan::Trace { extent: Extent::Time { duration, warmup }, .. }
             if has_traces && wish.time_left < duration + warmup + ATTEMPT_OVERHEAD =>
         {
@@ -114,13 +117,23 @@ fn follow_plan(mut moment: Moment<'_>, mut findings: Findings, round: i32) -> Tr
             commit(moment, findings, extent)
         }
         // Each agent writes the refusal into its entry, as it does any other error.
-        Plan::Refuse(failure) => {
+        Plan::Refuse(failure) | Plan::Crowded(failure) => {
             for pick in &mut findings.picks {
                 pick.process.refusal.get_or_insert_with(|| failure.clone());
             }
             commit(moment, findings, Extent::Calls { count: 1, align: 1 })
         }
     }
+}
+
+fn as_samples(
+    orders: impl IntoIterator<Item = (String, Order)>,
+    round: i32,
+    record: RecordOptions,
+) -> Effect {
+    let as_sample =
+        |(node, order)| (node, Order { attempt: round, purpose: Purpose::Pacing, record, ..order });
+    Effect::Order(orders.into_iter().map(as_sample).collect())
 }
 
 fn awaited(goal: Goal) -> Failure {
@@ -146,9 +159,7 @@ fn without_samples(moment: Moment<'_>, findings: Findings) -> Transition {
             // With no sample to price it, the longer default for a GPU would often be refused.
             let is_chosen = moment.spec().duration.is_some() || findings.default_duration.is_some();
             let duration = if is_chosen { duration } else { duration.min(DEFAULT_DURATION) };
-            let attach =
-                findings.picks.iter().map(|pick| pick.process.attach_time.as_secs()).max().unwrap_or(0);
-            let warmup = wish.warmup.unwrap_or(DEFAULT_WARMUP.max(Duration::from_secs(attach)));
+            let warmup = wish.warmup_for(findings.picks.iter().map(|pick| &pick.process));
             return commit(moment, findings, Extent::Time { duration, warmup });
         }
     };
@@ -163,11 +174,8 @@ fn without_samples(moment: Moment<'_>, findings: Findings) -> Transition {
         Alignment::Go(align) => return commit(moment, findings, Extent::Calls { count, align }),
         Alignment::Wait => Vec::new(),
         Alignment::Measure { round, align } => {
-            let record = RecordOptions::default();
-            let as_sample =
-                |(node, order)| (node, Order { attempt: round, purpose: Purpose::Pacing, record, ..order });
             let orders = orders(&moment, &findings, &[pick], Extent::Calls { count: 1, align }, 1);
-            vec![Effect::Order(orders.into_iter().map(as_sample).collect())]
+            vec![as_samples(orders, round, RecordOptions::default())]
         }
     };
     wait(moment, awaited(Goal::Rhythm), effects, findings.survey_interval())

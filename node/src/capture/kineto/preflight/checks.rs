@@ -76,7 +76,15 @@ pub(crate) struct Fit {
     are_limits_known: Result<bool, Failure>,
 }
 
+/// Whether a look at a process also finds its warnings, for which it reads the process's maps.
+#[derive(Clone, Copy)]
+enum Warnings {
+    Find,
+    Skip,
+}
+
 /// What a default request would meet.
+#[derive(Default)]
 pub struct Rehearsal {
     pub problems: Vec<Missing>,
     pub warnings: Vec<String>,
@@ -85,7 +93,7 @@ pub struct Rehearsal {
 impl Preflight {
     /// Makes the checks that look into the pods. Each has a deadline, but call this with no lock held.
     pub(crate) fn examine(&self, order: &Order, destination: &Destination) -> Examination {
-        let mut fits = self.look_at_all(&order.request, &order.processes);
+        let mut fits = self.look_at_all(&order.request, &order.processes, Warnings::Find);
         let is_stored = matches!(destination, Destination::Status | Destination::Operator);
         let room = if is_stored { self.store.check_room(0) } else { Ok(()) };
         if let Err(failure) = room.and_then(|()| check_start(order)) {
@@ -107,7 +115,7 @@ impl Preflight {
     /// is, and so does one that cannot be traced: an order for it will say why.
     pub fn appraise(&self, request: &RequestRef, processes: &mut [Candidate]) {
         let mut free: Vec<_> = processes.iter_mut().filter(|process| process.held_by.is_none()).collect();
-        let mut fits = self.look_at_all(request, free.iter().map(|process| &**process));
+        let mut fits = self.look_at_all(request, free.iter().map(|process| &**process), Warnings::Skip);
         self.add_storage_limits(&mut fits, request, RECOUNT_INTERVAL);
         self.add_memory_limits(&mut fits);
         for (process, fit) in free.iter_mut().zip(fits) {
@@ -121,8 +129,10 @@ impl Preflight {
         &self,
         request: &RequestRef,
         processes: impl IntoIterator<Item = &'a Candidate>,
+        warnings: Warnings,
     ) -> Vec<Result<Fit, Setback>> {
-        let looks: Vec<_> = processes.into_iter().map(|candidate| self.look_at(candidate, request)).collect();
+        let looks: Vec<_> =
+            processes.into_iter().map(|candidate| self.look_at(candidate, request, warnings)).collect();
         looks.into_iter().map(|look| look?.wait().map_err(|NoAnswer| hangs())?).collect()
     }
 
@@ -131,6 +141,7 @@ impl Preflight {
         &self,
         candidate: &Candidate,
         request: &RequestRef,
+        warnings: Warnings,
     ) -> Result<Pending<Result<Fit, Setback>>, Setback> {
         if let Some(refusal) = &candidate.refusal {
             return Err(Setback::lasting(refusal.clone()));
@@ -178,7 +189,10 @@ impl Preflight {
                 process,
                 id,
                 owner,
-                warnings: warnings::before_trace(id.pid, holds_gpu, &environment),
+                warnings: match warnings {
+                    Warnings::Find => warnings::before_trace(id.pid, holds_gpu, &environment),
+                    Warnings::Skip => Vec::new(),
+                },
                 are_limits_known: Ok(true),
             })
         }))
@@ -242,7 +256,7 @@ impl Preflight {
 
     /// Makes every check of a default request for these processes, and writes to the data folder as it would.
     pub fn rehearse(&self, request: &RequestRef, processes: &[Candidate]) -> Rehearsal {
-        let mut fits = self.look_at_all(request, processes);
+        let mut fits = self.look_at_all(request, processes, Warnings::Find);
         self.add_storage_limits(&mut fits, request, Duration::ZERO);
         self.add_memory_limits(&mut fits);
         let appraised =
@@ -257,6 +271,7 @@ impl Preflight {
             attempt: 1,
             time_left: Duration::MAX,
         };
+        // A request would wait for the traces under way, so they are no problem.
         let refusal =
             if let Plan::Refuse(failure) = plan::plan(&wish, &mut appraised) { Some(failure) } else { None };
         let unwritable = self.store.check_writable().err().map(|error| self.store.failure(&error));

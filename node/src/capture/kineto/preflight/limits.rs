@@ -8,5 +8,5 @@ use gputrace_protocol::{Limit, Resource};
 pub fn limit(node: &str, key: impl Hash, resource: Resource, free: u64, place: String) -> Limit {
     let mut hasher = DefaultHasher::new();
     (node, resource as u8, key).hash(&mut hasher);
-    Limit { id: hasher.finish(), resource, free, place }
+    Limit { id: hasher.finish(), resource, free, set_aside: 0, place }
 }

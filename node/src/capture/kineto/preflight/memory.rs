@@ -18,6 +18,7 @@ pub struct Memory<'a> {
     node: &'a str,
     /// Absent when it cannot be read.
     available: Option<u64>,
+    claimed_on_node: u64,
     claimed: BTreeMap<PathBuf, u64>,
     /// The size of each cgroup's limit and its use, so that all of its processes get the same figures.
     read: BTreeMap<PathBuf, Option<(u64, u64)>>,
@@ -27,32 +28,43 @@ impl<'a> Memory<'a> {
     /// `claims` are the bytes that traces under way may add to these processes.
     pub fn now(node: &'a str, claims: impl IntoIterator<Item = (HostPid, u64)>) -> Self {
         let available = field(&fs::read_to_string("/proc/meminfo").unwrap_or_default(), "MemAvailable:");
-        let (mut available, mut claimed) = (available.map(|kib| kib * 1024), BTreeMap::<_, u64>::new());
+        let available = available.map(|kib| kib * 1024);
+        let (mut claimed_on_node, mut claimed) = (0_u64, BTreeMap::<_, u64>::new());
         for (pid, bytes) in claims {
-            available = available.map(|available| available.saturating_sub(bytes));
+            claimed_on_node = claimed_on_node.saturating_add(bytes);
             for cgroup in cgroups(pid).into_iter().flatten() {
                 let sum = claimed.entry(cgroup).or_default();
                 *sum = sum.saturating_add(bytes);
             }
         }
-        Self { node, available, claimed, read: BTreeMap::new() }
+        Self { node, available, claimed_on_node, claimed, read: BTreeMap::new() }
     }
 
     /// The limits above a process, and whether those of its cgroups could be read.
     pub fn limits(&mut self, pid: HostPid) -> (Vec<Limit>, bool) {
         let chain = cgroups(pid);
-        let of_node =
-            self.available.map(|free| limit(self.node, "node", Resource::Memory, free, "on the node".into()));
+        let of_node = self.available.map(|unused| {
+            less_claims(
+                limit(self.node, "node", Resource::Memory, unused, "on the node".into()),
+                self.claimed_on_node,
+            )
+        });
         let of_cgroups = chain.iter().flatten().filter_map(|cgroup| self.of_cgroup(cgroup));
         (of_cgroups.chain(of_node).collect(), chain.is_some())
     }
 
     fn of_cgroup(&mut self, cgroup: &Path) -> Option<Limit> {
         let (size, used) = (*self.read.entry(cgroup.to_owned()).or_insert_with(|| limit_and_use(cgroup)))?;
-        let free = size.saturating_sub(used).saturating_sub(self.claimed.get(cgroup).copied().unwrap_or(0));
+        let (unused, claimed) = (size.saturating_sub(used), self.claimed.get(cgroup).copied().unwrap_or(0));
         let place = format!("below the limit of {} MiB", size / MIB);
-        (size < UNLIMITED).then(|| limit(self.node, cgroup, Resource::Memory, free, place))
+        (size < UNLIMITED)
+            .then(|| less_claims(limit(self.node, cgroup, Resource::Memory, unused, place), claimed))
     }
+}
+
+fn less_claims(limit: Limit, claimed: u64) -> Limit {
+    let set_aside = claimed.min(limit.free);
+    Limit { free: limit.free - set_aside, set_aside, ..limit }
 }
 
 /// Version 1 of cgroups writes no limit as a number above this.
@@ -133,7 +145,9 @@ mod tests {
     fn the_traces_under_way_take_from_what_is_free() {
         let limited = cgroup(&[("memory.max", "1000"), ("memory.current", "400"), ("memory.stat", "")]);
         let claimed = [(limited.path().to_owned(), 250)].into();
-        let mut memory = Memory { node: "a", available: None, claimed, read: BTreeMap::new() };
-        assert_eq!(memory.of_cgroup(limited.path()).unwrap().free, 350);
+        let mut memory =
+            Memory { node: "a", available: None, claimed_on_node: 250, claimed, read: BTreeMap::new() };
+        let Limit { free, set_aside, .. } = memory.of_cgroup(limited.path()).unwrap();
+        assert_eq!((free, set_aside), (350, 250));
     }
 }

@@ -151,13 +151,22 @@ fn measure(pods: &Pods, pod: &Pod, scope: &Scope) -> Option<u64> {
     }
 }
 
-/// A process of each running container, by the container's name.
+/// The oldest process of each running container, by the container's name. A younger one may be a
+/// probe that ends before the count does.
 fn running_containers(pods: &Pods, pod: &Pod) -> BTreeMap<String, HostPid> {
     let member = |pid| match pods.owner_of(pid)? {
-        Owner::Pod { pod: home, container } if home.uid == pod.uid => Some((container?, pid)),
+        Owner::Pod { pod: home, container } if home.uid == pod.uid => {
+            Some((process::stat(pid)?.starttime, container?, pid))
+        }
         _ => None,
     };
-    process::all_pids().into_iter().rev().filter_map(member).collect()
+    let mut members: Vec<_> = process::all_pids().into_iter().filter_map(member).collect();
+    members.sort();
+    let mut oldest = BTreeMap::new();
+    for (_, container, pid) in members {
+        oldest.entry(container).or_insert(pid);
+    }
+    oldest
 }
 
 /// The node's path of the upper folder of the overlay that is the process's root.
