@@ -159,8 +159,8 @@ use_cluster() {
     "$LAB" is-up || trap '"$LAB" down' EXIT
     "$LAB" up 2
     local images=("$DEV"/images/{gputrace,pytorch}.tar ${GPUTRACE_TEST_PREVIOUS:+"$GPUTRACE_TEST_PREVIOUS/image.tar"})
-    # It is large, and this cluster's groups have no bucket.
-    [[ $1 == cluster-faults ]] || images+=("$DEV/images/minio.tar")
+    # It is large, and only the long tests, which run on this cluster, have a bucket.
+    [[ $1 != cluster ]] || images+=("$DEV/images/minio.tar")
     "$LAB" load "${images[@]}" >/dev/null
     RUN=("$LAB" run)
 }

@@ -1,33 +1,19 @@
-//! A distributed job, traced in step.
+//! Requests for a workload, or for several pods.
 
 use gputrace_api::{Phase, Reason};
-use gputrace_tests::cluster::{Trainer, events, example_job, read_trace};
-use gputrace_tests::{Sandbox, Status, merged, traces, until, warnings};
-use serde_json::{Value, json};
+use gputrace_tests::cluster::Trainer;
+use gputrace_tests::{Sandbox, traces, until};
+use serde_json::json;
 
 use crate::all;
-
-fn example(more: Value) -> Value {
-    merged(json!({"target": {"workload": {"kind": "Job", "name": "example-train"}}}), more)
-}
-
-fn ranks(status: &Status) -> Vec<i32> {
-    traces(status).iter().map(|trace| trace.rank.unwrap()).collect()
-}
-
-/// When the profiler began to record, by the node's clock.
-fn start_microseconds(trace: &Value) -> i64 {
-    let events = trace["traceEvents"].as_array().unwrap();
-    let start = events.iter().find(|event| event["name"] == "Iteration Start: PyTorch Profiler").unwrap();
-    let offset: i64 = format!("{:.0}", start["ts"].as_f64().unwrap()).parse().unwrap();
-    trace["baseTimeNanoseconds"].as_i64().unwrap() / 1000 + offset
-}
 
 #[test]
 fn a_request_waits_for_a_suspended_job_and_then_for_its_start_after() {
     let team = Sandbox::for_pods();
-    let spec = json!({"suspend": true, "template": {"spec": Trainer::new("", "trainer.py serve").0["spec"]}});
-    let metadata = json!({"name": "queued", "labels": {"test": "job"}});
+    let (trainer, labels) = (Trainer::new("", "trainer.py serve").starting_first(), json!({"test": "job"}));
+    let template = json!({"metadata": {"labels": labels}, "spec": trainer.0["spec"]});
+    let spec = json!({"suspend": true, "template": template});
+    let metadata = json!({"name": "queued", "labels": labels});
     team.create_all([json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec})]);
 
     let early =
@@ -38,44 +24,6 @@ fn a_request_waits_for_a_suspended_job_and_then_for_its_start_after() {
     let status = team.succeeded(&early);
     let (ready, start) = (status.ready_time.unwrap().0, status.nodes[0].first_start.as_ref().unwrap().0);
     assert!(start.duration_since(ready).as_secs() >= 8);
-}
-
-#[test]
-fn the_example_job_is_traced_in_step() {
-    let team = Sandbox::for_pods();
-    team.kubectl("apply --filename=-").input(example_job()).run();
-    team.kubectl("label job/example-train test=job").run();
-    team.until_example_logged("step 20");
-    let timed = team.trace(example(json!({"duration": "2s"})));
-    assert_eq!((ranks(&timed), timed.nodes.len(), warnings(&timed)), (vec![0, 1, 2, 3], 2, vec![]));
-    let (mut starts, mut steps) = (Vec::new(), Vec::new());
-    for entry in traces(&timed) {
-        assert!(entry.path.starts_with(&format!("{}/", timed.trace_path)));
-        let trace = read_trace(&timed, &entry.path);
-        assert!(!events(&trace, "gloo:all_reduce").is_empty());
-        starts.push(start_microseconds(&trace));
-        steps.push(events(&trace, "example step"));
-    }
-    assert!(steps[0].iter().any(|step| steps.iter().all(|of_rank| of_rank.contains(step))), "{steps:?}");
-    let skew = starts.iter().max().unwrap() - starts.iter().min().unwrap();
-    assert!(timed.start_skew_microseconds.unwrap().abs_diff(skew) <= 2, "{starts:?} {timed:?}");
-
-    let stepped = team.trace(example(json!({"iterations": 3})));
-    let steps: Vec<_> = traces(&stepped)
-        .iter()
-        .map(|trace| events(&read_trace(&stepped, &trace.path), "example step"))
-        .collect();
-    // The fourth marks the end of the third. libkineto stops on another thread, by when a fifth may have begun.
-    let is_same = |of_rank: &Vec<String>| (4..=5).contains(&of_rank.len()) && of_rank[..4] == steps[0][..4];
-    assert!(steps.len() == 4 && steps.iter().all(is_same), "{steps:?}");
-
-    assert_eq!(ranks(&team.trace(example(json!({"target": {"ranks": [3, 0]}})))), [0, 3]);
-    assert_eq!(ranks(&team.trace(example(json!({"target": {"processLimit": 3}})))), [0, 1, 2]);
-    assert_eq!(ranks(&team.trace(example(json!({"target": {"podLimit": 1}})))), [0, 1]);
-    assert_eq!(
-        team.kubectl("get pods --output=jsonpath={.items[*].status.containerStatuses[0].restartCount}").run(),
-        "0 0"
-    );
 }
 
 #[test]

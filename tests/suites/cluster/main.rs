@@ -17,6 +17,7 @@ mod roles;
 mod runs;
 mod servers;
 mod settings;
+mod stored;
 mod turns;
 
 use gputrace_tests::merged;

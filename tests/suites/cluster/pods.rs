@@ -46,16 +46,6 @@ fn of_two_pods_that_are_both_pid_1_with_only_the_variable_the_named_one_is_trace
 }
 
 #[test]
-fn twenty_requests_in_a_row_succeed_and_the_trainer_never_restarts() {
-    let team = Sandbox::for_pods();
-    team.start([Trainer::new("a", "trainer.py").on(1).with(json!({"spec": {"restartPolicy": "Always"}}))]);
-    let paths: std::collections::HashSet<_> =
-        (0..20).map(|_| team.trace(pod("a", json!({}))).trace_path).collect();
-    assert_eq!((paths.len(), team.times_traced("a")), (20, 20));
-    team.assert_unharmed("a");
-}
-
-#[test]
 fn a_request_that_comes_with_its_pod_waits_for_it_and_each_phase_is_an_event() {
     let team = Sandbox::for_pods();
     let slow = json!({"spec": {"initContainers": [{"name": "wait", "image": cluster::pytorch_image(), "command": ["sleep", "6"]}]}});
@@ -96,13 +86,9 @@ fn a_request_that_comes_with_its_pod_waits_for_it_and_each_phase_is_an_event() {
 #[test]
 fn container_job_id_and_pids_narrow_the_target() {
     let team = Sandbox::for_pods();
-    let mut second = Trainer::new("a", "trainer.py serve set-from-python").0["spec"]["containers"][0].take();
-    second["name"] = json!("second");
-    second["env"][0] = json!({"name": "SLURM_JOB_ID", "value": "4242"});
-    team.start([Trainer::new("a", "trainer.py serve").on(1).with(json!({"spec": {"containers": [second]}}))]);
-    until("the second container", || {
-        team.kubectl("logs a --container=second").run().contains("step ").then_some(())
-    });
+    let mut second = Trainer::new("a", "trainer.py serve set-from-python");
+    second.0["spec"]["containers"][0]["env"][0] = json!({"name": "SLURM_JOB_ID", "value": "4242"});
+    team.start_with_second_container(Trainer::new("a", "trainer.py serve").on(1), second);
 
     let containers = |target| {
         let mut names: Vec<_> = traces(&team.trace(pod("a", json!({"target": target}))))

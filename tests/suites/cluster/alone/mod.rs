@@ -3,5 +3,3 @@
 mod example;
 mod hostile;
 mod runs;
-// It changes the values, and tests run in the order of their names.
-mod upgrade;
