@@ -51,7 +51,9 @@ fn one_command_names_the_slow_rank_and_the_run_follows_a_restart_and_a_deletion(
 
     in_the_browser(&user);
 
-    team.exec(&workers[3].pod, &format!("kill -KILL {}", workers[3].pid)).run();
+    // The pod that hosts torchrun's store must end first. Another pod that is back before that would
+    // pass the old store's rendezvous, and its ranks would then wait in vain for the others.
+    team.exec(&workers[1].pod, &format!("kill -KILL {}", workers[1].pid)).run();
     let is_back = |run: &gputrace_api::run::TrainingRunStatus| {
         run.attempt_count > 1
             && run.attempts.last().unwrap().workers.iter().filter(|w| w.alive && !w.carried_over).count() == 4
