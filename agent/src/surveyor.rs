@@ -39,7 +39,7 @@ impl Surveyor {
         let sampling = self.captures.sampling(uid);
         let groups = self.census.take(&self.census.scan(), question);
         let contents = software::contents(&groups, &self.census.watchdog);
-        let mut choice = survey::choose(&groups);
+        let mut choice = survey::choose(&groups, &question.request);
         self.captures.appraise(&question.request, &mut choice.candidates);
         Survey {
             asked,
@@ -63,7 +63,7 @@ impl Surveyor {
         let groups = self.census.take(&self.census.scan(), question);
         let builds = software::builds(&groups, &self.census.watchdog);
         let contents = software::contents(&groups, &self.census.watchdog);
-        let choice = survey::choose(&groups);
+        let choice = survey::choose(&groups, &question.request);
         let rehearsal = if *rehearse {
             self.preflight.rehearse(&question.request, &choice.candidates)
         } else {

@@ -7,13 +7,15 @@ use std::time::Duration;
 use clap::{Args, FromArgMatches};
 use gputrace_node::artifacts::data_folder::{DataFolder, Place};
 use gputrace_node::capture::destination::Destination;
-use gputrace_node::capture::kineto::survey::matches;
+use gputrace_node::capture::kineto::survey::{Choice, choose, matches};
 use gputrace_node::change::{Change, Listener};
 use gputrace_node::daemon::responder::Served;
 use gputrace_node::daemon::socket::Socket;
 use gputrace_node::flags::NodeFlags;
+use gputrace_node::host::process::from_wire;
 use gputrace_node::node::{Mode, Node, Setup};
 use gputrace_node::pods::LOCAL_NAMESPACE;
+use gputrace_node::processes::holds::Hold;
 use gputrace_node::supervisor::Supervisor;
 use gputrace_protocol::retention::Retention;
 use gputrace_protocol::schedule::start_time;
@@ -110,6 +112,27 @@ fn an_order_that_comes_after_its_withdrawal_is_not_taken() {
     let stepless = Order { window: Window::Steps { count: 1, align: 1 }, ..rig.order("other", 1) };
     assert_eq!(captures.accept(stepless, Destination::Status).unwrap().attempt, 1);
     assert_eq!(captures.open_requests(), [request("other")]);
+}
+
+#[test]
+fn a_sample_that_timed_out_blocks_other_requests_and_not_its_own() {
+    let host = Host::enter();
+    let rig = Rig::start(&host, Arc::new(drop));
+    let (census, id) = (&rig.node.census, from_wire(rig.candidate().process));
+    let blocked_since = Some(Timestamp::now() - Duration::from_mins(1));
+    let hold = Hold { request: request("own"), memory_cost: 0, blocked_since };
+    let _held = census.holds.take(id, CaptureKind::Trace, hold).unwrap();
+    // Whether the request is told that the process is blocked, and who holds the processes that it gets.
+    let answer_to = |uid| {
+        let question = SurveyRequest { request: request(uid), ..SurveyRequest::default() };
+        let Choice { candidates, problems } =
+            choose(&census.take(&census.scan(), &question), &question.request);
+        let is_blocked =
+            problems.iter().any(|problem| problem.failure.reason == Reason::BlockedByEarlierTrace);
+        (is_blocked, candidates.into_iter().map(|candidate| candidate.held_by).collect::<Vec<_>>())
+    };
+    until("another request to be refused", || (answer_to("other") == (true, vec![])).then_some(()));
+    assert_eq!(answer_to("own"), (false, vec![Some(request("own"))]));
 }
 
 #[test]

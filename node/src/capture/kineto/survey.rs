@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gputrace_protocol::{Candidate, CaptureKind, Failure, Problem, Reason, since};
+use gputrace_protocol::{Candidate, CaptureKind, Failure, Problem, Reason, RequestRef, since};
 use jiff::Timestamp;
 
 use crate::capture::kineto::eligibility::diagnose;
@@ -33,14 +33,14 @@ pub struct Match {
 }
 
 /// Chooses the processes for a request of the operator's.
-pub fn choose(groups: &[Group]) -> Choice {
+pub fn choose(groups: &[Group], request: &RequestRef) -> Choice {
     let mut choice = Choice::default();
     for group in groups {
         let diagnosis = diagnose(group);
         choice.problems.extend(diagnosis.problems);
         for process in diagnosis.chosen.into_iter().map(|index| &group.processes[index]) {
             let Some(polling) = &process.kineto else { continue };
-            match blocked(process, group.now) {
+            match blocked(process, request, group.now) {
                 None => choice.candidates.push(candidate(process, polling)),
                 Some(failure) => {
                     choice.problems.push(Problem { pod: process.pod.clone(), failure, passing: false });
@@ -78,8 +78,9 @@ pub fn selected_pollers(group: &Group) -> impl Iterator<Item = (&Process, &Polli
     polling.filter(|(_, polling)| group.selection.matches(&polling.process))
 }
 
-fn blocked(process: &Process, now: Timestamp) -> Option<Failure> {
-    let hold = process.holds.get(&CaptureKind::Trace)?;
+/// A request is never blocked by itself. It may still ask when its own sample has just timed out here.
+fn blocked(process: &Process, asking: &RequestRef, now: Timestamp) -> Option<Failure> {
+    let hold = process.holds.get(&CaptureKind::Trace).filter(|hold| hold.request != *asking)?;
     (since(hold.blocked_since?, now) > BLOCKED_LIMIT).then(|| {
         let request = &hold.request.name;
         Reason::BlockedByEarlierTrace.because(format!(
