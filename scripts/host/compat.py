@@ -33,6 +33,8 @@ NEEDED = ("--duration-ms=500", "--iterations=3")
 NO_DRIVER = "Found no NVIDIA driver"
 # With KINETO_USE_DAEMON, PyTorch 2.5 says this instead, and would with a driver too.
 CUDA_IS_LOST = "Cannot initialize CUDA without ATen_cuda library"
+# With the variable, an older PyTorch now and then crashes at its import, before any CUDA call.
+MAX_STARTS = 3
 
 
 class Framework(NamedTuple):
@@ -88,7 +90,11 @@ def first_cuda_call(python: str, **env: str) -> str:
         # Where the abstract socket has no daemon, the exit would wait for one.
         env = os.environ | {"KINETO_IPC_SOCKET_DIR": folder} | env
         command = [python, "-c", "import torch; torch.zeros(1, device='cuda')"]
-        done = subprocess.run(command, env=env, capture_output=True, text=True)
+        for _ in range(MAX_STARTS):
+            done = subprocess.run(command, env=env, capture_output=True, text=True)
+            if done.returncode >= 0:
+                break
+            print(f"{version(python, 'torch')} crashed with signal {-done.returncode}", flush=True)
     errors = re.findall(r"^[\w.]*Error: (.*)", done.stderr, re.MULTILINE)
     return "works" if done.returncode == 0 else " ".join(errors) or done.stderr
 
