@@ -60,6 +60,10 @@ spec:
             {{- end }}
           env:
             {{- include "gputrace.env" (list . (dict "NODE_NAME" "spec.nodeName" "POD_NAMESPACE" "metadata.namespace" "POD_IP" "status.podIP")) | trim | nindent 12 }}
+            {{- if not (hasKey (default dict .Values.storage.env) "MALLOC_ARENA_MAX") }}
+            # Otherwise glibc makes up to 8 arenas for each core, and each keeps its freed memory.
+            - {name: MALLOC_ARENA_MAX, value: "2"}
+            {{- end }}
             {{- if $gpu.runtimeClassName }}
             # NVIDIA's runtime then adds NVML and every GPU, and the scheduler counts none.
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
