@@ -17,6 +17,9 @@ const PODS: usize = 10;
 const ROUND: usize = 20;
 /// The rounds after the operator's last kill in which caches and the allocator's arenas still fill.
 const WARM_UP_ROUNDS: usize = 5;
+/// The pause before the first and the last sample. Under load, the operator's connections to the API
+/// server come and go by the dozen, and an idle one closes after 90 s.
+const REST: Duration = Duration::from_secs(100);
 
 fn setting(name: &str, default: usize) -> usize {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
@@ -56,6 +59,7 @@ fn every_request_ends_in_a_true_state_and_nothing_grows() {
 
     let (rounds, mut operator) = (setting("GPUTRACE_SOAK_REQUESTS", 1000) / ROUND, None);
     assert!(rounds >= 30, "set GPUTRACE_SOAK_REQUESTS to 600 or more: fewer cannot show a leak");
+    let first_sampled = rounds / 4 + WARM_UP_ROUNDS;
     for round in 0..rounds {
         let name = |index: usize| format!("r{round}-{index}");
         team.create_all(
@@ -94,7 +98,10 @@ fn every_request_ends_in_a_true_state_and_nothing_grows() {
         }
         team.kubectl("delete gtr --all --wait=false").run();
         println!("round {round}: {} verified, {ended_by_kill} ended by a killed pod", ids.len());
-        if round >= rounds / 4 + WARM_UP_ROUNDS {
+        if round == first_sampled || round == rounds - 1 {
+            std::thread::sleep(REST);
+        }
+        if round >= first_sampled {
             first_disk.get_or_insert_with(disk);
             println!("  agent {:?}, {} KiB on disk", of_agent.add(witness.usage()), disk());
             println!(
