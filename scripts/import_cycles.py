@@ -18,7 +18,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-UNCHECKED = [ROOT / "analysis"]
 
 TOKEN = re.compile(
     r"""//[^\n]* | /\*.*?\*/
@@ -237,11 +236,7 @@ def crate_roots() -> list[Path]:
 
 def main() -> int:
     folders = [Path(name).resolve() for name in sys.argv[1:]] or [ROOT]
-    roots = [
-        root
-        for root in crate_roots()
-        if any(map(root.is_relative_to, folders)) and not any(map(root.is_relative_to, UNCHECKED))
-    ]
+    roots = [root for root in crate_roots() if any(map(root.is_relative_to, folders))]
     if not roots:
         sys.exit("No crate to check lies there. Name a crate's folder, such as `operator`, or none.")
     count = 0

@@ -7,15 +7,19 @@ use std::{fs, io, thread};
 use itertools::Itertools;
 use rayon::prelude::*;
 
+use crate::analysis::analyze;
 use crate::digest::Digest;
 use crate::member::{Context, Member};
-use crate::merge::is_merged;
-use crate::read::file::{Cause, FileError};
+use crate::read::file::{self, Cause, FileError};
 use crate::report::Report;
-use crate::trace::{Limits, digest_within};
+use crate::trace::collector::{Limits, digest_within};
 
 /// Each takes a few megabytes.
 const MAX_THREADS: usize = 16;
+pub(crate) const MAX_GPU_EVENTS: u64 = 200_000_000;
+
+/// How a merged trace begins.
+pub(crate) const MERGED_MARK: &str = r#"{"gputrace": "merged""#;
 
 /// Where a trace's [`Context`] lies. In a hidden folder, or other tools would take it for a trace.
 pub fn sidecar_path(trace: &Path) -> PathBuf {
@@ -68,6 +72,12 @@ pub fn find_traces(paths: &[PathBuf]) -> (Vec<Input>, Vec<FileError>) {
     (inputs.collect(), errors)
 }
 
+fn is_merged(path: &Path) -> bool {
+    let mut start = [0; MERGED_MARK.len()];
+    file::open(path)
+        .is_ok_and(|mut source| source.read_exact(&mut start).is_ok() && start == MERGED_MARK.as_bytes())
+}
+
 fn file_name(path: &Path) -> std::borrow::Cow<'_, str> {
     path.file_name().unwrap_or_default().to_string_lossy()
 }
@@ -111,8 +121,8 @@ pub(crate) fn in_parallel<T: Send>(inputs: &[Input], work: impl Fn(&Input) -> T 
 /// fails goes to [`Report::errors`], and the others are still analyzed.
 pub fn analyze_files(paths: &[PathBuf], names: usize) -> Report {
     let (inputs, mut errors) = find_traces(paths);
-    let collectives = (8_000_000 / inputs.len().max(1)).clamp(Limits::default().collectives, 50_000);
-    let limits = Limits { gpu_events: 200_000_000, collectives, names };
+    // As many collectives as an agent keeps, so that the verdict is the one in the request's status.
+    let limits = Limits { gpu_events: MAX_GPU_EVENTS, names, ..Limits::default() };
     let digests = in_parallel(&inputs, |input| digest_within(&input.path, limits));
     let mut read: Vec<(_, Digest, _)> = Vec::new();
     for (input, digest) in inputs.iter().zip(digests) {
@@ -122,7 +132,7 @@ pub fn analyze_files(paths: &[PathBuf], names: usize) -> Report {
         }
     }
     let members = read.iter().map(|(file, digest, context)| Member { file, digest: Some(digest), context });
-    let mut report = crate::analyze(&members.collect_vec());
+    let mut report = analyze(&members.collect_vec());
     report.errors = errors.iter().map(FileError::to_string).collect();
     if report.traces.is_empty() {
         report.verdict = "No trace could be read".into();

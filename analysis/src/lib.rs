@@ -7,32 +7,44 @@
     reason = "counts and lengths of time become floats only to be compared or shown"
 )]
 
+mod analysis;
 mod diff;
 mod digest;
+mod evidence;
 mod files;
-mod findings;
 mod job;
+mod means;
 mod member;
 mod merge;
 mod read;
 pub mod render;
 mod report;
+mod statistics;
 mod stepping;
+mod text;
 mod trace;
 mod verify;
 
-pub use diff::{Basis, Change, Diff, diff};
-pub use digest::{
-    Activity, ActivityKind, Collective, Copies, Digest, Gap, Group, Signals, Steps, Summary, Timeline, Total,
-    Window,
+pub use analysis::analyze;
+pub use diff::changes::diff;
+pub use diff::result::{Basis, Change, Diff, PartChange, StepChange};
+pub use digest::Digest;
+pub use digest::account::{Account, Part, Place};
+pub use digest::collectives::{Collective, Group, Traffic};
+pub use digest::compute::{Class, Compute, InputSize, Phase, Product};
+pub use digest::exposure::{Calls, Exposure};
+pub use digest::minor::{MinorName, MinorNames};
+pub use digest::record::{Record, Standstill, Trait};
+pub use digest::summary::{
+    Activity, ActivityKind, Copies, Gap, Signals, Steps, Summary, Timeline, Total, Window,
 };
 pub use files::{Input, analyze_files, find_traces, sidecar_path};
-pub use job::analyze;
-pub use member::{Context, Digested, GpuHealth, Member};
+pub use member::{Context, CpuThrottling, Digested, GpuHealth, Member};
 pub use merge::{MergeError, MergeFilter, Merged, merge};
+pub use read::VerifyError;
 pub use read::file::{Cause, FileError};
-pub use read::{MAX_DEPTH, MAX_EVENT, VerifyError};
-pub use report::{Finding, FindingKind, Job, Report, Straggler, TraceReport};
+pub use read::limits::{MAX_DEPTH, MAX_EVENT};
+pub use report::{CollectiveTotal, Finding, FindingKind, Job, MeanTotal, Report, Straggler, TraceReport};
 pub use stepping::{StepPattern, Stepping, read_stepping};
-pub use trace::{Limits, digest, digest_within};
+pub use trace::collector::{Limits, digest, digest_within};
 pub use verify::{Contents, copy_verified};

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
-use crate::render::units::printable;
+use crate::text::printable;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Member<'a> {
@@ -43,6 +43,23 @@ pub struct Context {
     pub holds_gpu: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_health: Option<GpuHealth>,
+    /// The job's ranks, traced or not. The trace's own wins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub world_size: Option<u32>,
+    /// Absent if the container has no CPU limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_throttling: Option<CpuThrottling>,
+}
+
+/// What the CPU limit did to the process's container while it was traced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CpuThrottling {
+    /// The share of the scheduler's periods in which it used up its quota, from 0 to 100.
+    pub periods_percent: f64,
+    /// The share of the time for which it was stopped, from 0 to 100. Linux adds up the cores, so this is an upper bound.
+    pub time_percent: f64,
+    pub limit_cores: Option<f64>,
 }
 
 /// The process's GPU, while the trace was recorded.
@@ -63,6 +80,10 @@ impl<'a> Member<'a> {
         self.context.rank.or(self.digest.and_then(|digest| digest.rank))
     }
 
+    pub(crate) fn world_size(&self) -> Option<u32> {
+        self.digest.and_then(|digest| digest.world_size).or(self.context.world_size)
+    }
+
     /// The digest, if the trace holds any work.
     pub(crate) fn recorded(&self) -> Option<&'a Digest> {
         self.digest.filter(|digest| digest.summary.event_count > 0)
@@ -70,5 +91,32 @@ impl<'a> Member<'a> {
 
     pub(crate) fn node(&self) -> Option<String> {
         self.context.node.as_deref().or(self.digest.and_then(|digest| digest.host.as_deref())).map(printable)
+    }
+}
+
+impl GpuHealth {
+    /// Data-center GPUs begin to lower their clocks at about this temperature.
+    const HOT_CELSIUS: u32 = 85;
+
+    pub(crate) fn heat(&self) -> Option<u32> {
+        self.max_temperature_celsius.filter(|&heat| heat >= Self::HOT_CELSIUS)
+    }
+
+    pub(crate) fn is_throttled(&self) -> bool {
+        self.throttled_percent >= 10.0
+    }
+
+    /// Whether it is hot, or throttled by more than its power cap, which a busy GPU normally reaches.
+    pub(crate) fn is_troubled(&self) -> bool {
+        let is_power_cap =
+            |reason: &String| reason.to_ascii_lowercase().replace('_', "").ends_with("powercap");
+        let is_normal = !self.throttle_reasons.is_empty() && self.throttle_reasons.iter().all(is_power_cap);
+        self.heat().is_some() || self.is_throttled() && !is_normal
+    }
+}
+
+impl CpuThrottling {
+    pub(crate) fn is_severe(&self) -> bool {
+        self.periods_percent >= 25.0 && self.time_percent >= 5.0
     }
 }

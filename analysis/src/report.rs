@@ -2,8 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::digest::{Activity, Summary, Window};
-use crate::member::GpuHealth;
+use crate::digest::account::Account;
+use crate::digest::compute::Compute;
+use crate::digest::minor::MinorNames;
+use crate::digest::summary::{Activity, Summary, Window};
+use crate::member::{CpuThrottling, GpuHealth};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -16,8 +19,13 @@ pub struct Report {
     pub jobs: Vec<Job>,
     /// The worst first, and at most 16 for a job.
     pub stragglers: Vec<Straggler>,
-    /// The most important first, and at most one of each kind for a job.
+    /// The costliest first and caveats last, and at most one of each kind for a job.
     pub findings: Vec<Finding>,
+    /// By their mean time over all traces that recorded something.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub top_kernels: Vec<MeanTotal>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub top_operators: Vec<MeanTotal>,
     /// A message for each file that could not be analyzed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<String>,
@@ -43,7 +51,45 @@ pub struct TraceReport {
     pub wait_percent: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_health: Option<GpuHealth>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_throttling: Option<CpuThrottling>,
+    /// One for each GPU, the busiest first; without GPU events, one for the CPU.
+    pub accounts: Vec<Account>,
+    pub compute: Compute,
+    /// For means over the ranks, and of no use to a reader.
+    #[serde(skip)]
+    pub minor_names: MinorNames,
     pub findings: Vec<Finding>,
+}
+
+/// A kernel or an operator in a mean trace.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MeanTotal {
+    pub name: String,
+    pub count: f64,
+    pub total_us: f64,
+    /// Its share of the trace.
+    pub percent: f64,
+}
+
+/// The collectives of one group, operation and size.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CollectiveTotal {
+    pub group: String,
+    pub operation: String,
+    /// The ranks in the group, if the traces say.
+    pub ranks: Option<u32>,
+    pub bytes: Option<u64>,
+    pub count: usize,
+    /// The median over the calls of the shortest time that any traced rank spent in it.
+    pub transfer_us: f64,
+    /// How much longer a rank spent in it, on average.
+    pub wait_us: f64,
+    pub bus_gigabytes_per_second: Option<f64>,
+    /// Some of the group's ranks were not traced, so `transfer_us` may include waiting for them.
+    pub may_include_waits: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -76,6 +122,9 @@ pub struct Job {
     pub matched_collectives: usize,
     /// Whether the traces sufficed to look for a straggler.
     pub compared: bool,
+    /// Those that took the longest, and at most 32.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub collectives: Vec<CollectiveTotal>,
 }
 
 /// A rank that the others wait for.
@@ -101,6 +150,9 @@ pub struct Straggler {
     pub activity: Option<Activity>,
     /// The same in words, and always present.
     pub cause: String,
+    /// The deepest frame of the user's own code in which it lost the time, or else an annotation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub location: Option<String>,
     /// Says so if its GPU was throttled or hot.
     pub gpu: Option<String>,
     /// It was seen over fewer than three steps.
@@ -122,9 +174,15 @@ pub struct Finding {
     /// The share of the time that it concerns, where it has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub percent: Option<f64>,
+    /// The share of a step that a fix could win at most.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gain_percent: Option<f64>,
+    /// The deepest frame of the user's own code, or else an annotation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub location: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum FindingKind {
     NothingRecorded,
     Straggler,
@@ -142,6 +200,20 @@ pub enum FindingKind {
     PartialComparison,
     NoWholeStep,
     SeparateJobs,
+    Hang,
+    PeriodicStall,
+    RotatingStraggler,
+    PipelineImbalance,
+    PipelineBubble,
+    SlowTransfer,
+    HostCode,
+    AllocatorStalls,
+    GarbageCollection,
+    CpuThrottled,
+    NoTensorCores,
+    IncompleteRecord,
+    ProfilerOverhead,
+    WarmUp,
     #[default]
     #[serde(other)]
     Unknown,
@@ -150,27 +222,47 @@ pub enum FindingKind {
 impl FindingKind {
     /// Whether it is about how far the traces can be trusted, and not about the job.
     pub fn is_caveat(self) -> bool {
-        self >= Self::SingleStall
+        matches!(
+            self,
+            Self::SingleStall
+                | Self::CannotCompare
+                | Self::StartSkew
+                | Self::PartialComparison
+                | Self::NoWholeStep
+                | Self::SeparateJobs
+                | Self::IncompleteRecord
+                | Self::ProfilerOverhead
+                | Self::WarmUp
+                | Self::Unknown
+        )
+    }
+
+    /// Whether it leaves little to measure, and so comes before what costs time.
+    pub(crate) fn is_grave(self) -> bool {
+        matches!(self, Self::Hang | Self::NothingRecorded | Self::NoGpuEvents)
+    }
+
+    /// Whether only a comparison of ranks can show it.
+    pub(crate) fn is_between_ranks(self) -> bool {
+        matches!(
+            self,
+            Self::Straggler
+                | Self::PeriodicStall
+                | Self::RotatingStraggler
+                | Self::PipelineImbalance
+                | Self::PipelineBubble
+                | Self::SlowTransfer
+        )
+    }
+
+    /// Its name in JSON and in a request's status.
+    pub fn name(self) -> String {
+        crate::text::variant_name(self)
     }
 }
 
 impl Finding {
     pub(crate) const LISTED: usize = 8;
-
-    pub(crate) fn new(
-        kind: FindingKind,
-        title: impl Into<String>,
-        evidence: impl Into<String>,
-        next_step: &str,
-    ) -> Self {
-        Self {
-            kind,
-            title: title.into(),
-            evidence: evidence.into(),
-            next_step: next_step.into(),
-            ..Self::default()
-        }
-    }
 
     pub(crate) fn about<'a>(self, names: impl ExactSizeIterator<Item = &'a str>) -> Self {
         Self {

@@ -5,9 +5,10 @@ use std::time::{Duration, SystemTime};
 
 use crate::read::event::{Category, Event};
 use crate::read::{Sink, VerifyError, read};
-use crate::trace::names::{Names, Role};
+use crate::trace::names::Names;
+use crate::trace::optimizers::OptimizerCalls;
+use crate::trace::roles::Role;
 use crate::trace::spans::Spans;
-use crate::trace::steps::OptimizerCalls;
 use crate::verify::Contents;
 
 /// What a trace shows of its process's optimizers.
@@ -70,7 +71,7 @@ impl Sink for Observer {
         else {
             return Ok(());
         };
-        let (span, place) = ((start, start + event.duration()), self.names.count(event.name, category, 0));
+        let (span, place) = ((start, start + event.duration()), self.names.place(event.name, category));
         match self.names.all[place].role {
             Role::OptimizerStep => self.optimizers.add_call(span, place),
             Role::Backward => self.optimizers.add_backward_node(start),

@@ -1,94 +1,105 @@
-//! What a straggler did while the others waited: what it spent more time on than they did.
+//! What a late rank did differently from its peers.
 
-use itertools::Itertools;
+use super::rank::Rank;
+use crate::digest::account::{Account, Part};
+use crate::digest::summary::{Summary, Total};
+use crate::evidence::{Detail, Difference};
+use crate::member::{CpuThrottling, GpuHealth};
+use crate::statistics::{largest, median, share};
+use crate::trace::kernel_names::KernelKind;
 
-use super::median;
-use crate::digest::{Activity, ActivityKind, Digest};
-use crate::findings::DATA_LOADER_STEP;
-use crate::render::units::{activity, printable, time};
-use crate::trace::is_communication;
+/// The share of a delay that a difference must explain.
+const EXPLAINED: f64 = 0.3;
+const LARGER_INPUTS: f64 = 1.08;
 
-/// Enough others to know what is typical.
-const PEERS: usize = 64;
-
-/// The activity, with the time by which it exceeds the others', if it explains much of `delay`.
-pub(super) fn excess(own: &Digest, others: &[&Digest], delay: f64) -> Option<Activity> {
-    let peers = others.iter().step_by(others.len() / PEERS + 1).collect_vec();
-    let length = |digest: &Digest| digest.summary.timeline.window.duration_us.max(1.0);
-    // Traces differ in length. To count, an excess must show both in time and in share of the time.
-    let more = |measure: &dyn Fn(&Digest) -> f64| {
-        let typical =
-            |scale: &dyn Fn(&Digest) -> f64| median(peers.iter().map(|peer| measure(peer) * scale(peer)));
-        let (plain, scaled) = (typical(&|_| 1.0), typical(&|peer| length(own) / length(peer)));
-        measure(own) - plain.unwrap_or(0.0).max(scaled.unwrap_or(0.0))
-    };
-    let sum = |digest: &Digest, kind, name: Option<&str>| -> f64 {
-        let matches =
-            |activity: &&Activity| activity.kind == kind && name.is_none_or(|name| activity.name == name);
-        digest.activities.iter().filter(matches).map(|activity| activity.total_us).sum()
-    };
-    let kinds = own.activities.iter().map(|activity| activity.kind).unique();
-    let (kind, total_us) = kinds
-        .map(|kind| (kind, more(&|digest| sum(digest, kind, None))))
-        .max_by(|a, b| a.1.total_cmp(&b.1))?;
-
-    let names = if kind == ActivityKind::GpuCompute {
-        let kernel = |digest: &Digest, name: &str| {
-            digest
-                .summary
-                .top_kernels
-                .iter()
-                .find(|kernel| kernel.name == name)
-                .map_or(0.0, |kernel| kernel.total_us)
-        };
-        let names = own.summary.top_kernels.iter().map(|kernel| kernel.name.as_str());
-        let names = names.filter(|name| !is_communication(name.as_bytes()));
-        names.map(|name| (name, more(&|digest| kernel(digest, name)))).collect_vec()
-    } else {
-        let names = own
-            .activities
-            .iter()
-            .filter(|activity| activity.kind == kind)
-            .map(|activity| activity.name.as_str());
-        names.map(|name| (name, more(&|digest| sum(digest, kind, Some(name))))).collect_vec()
-    };
-    let name = names.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).filter(|name| name.1 >= total_us / 2.0);
-    let name = printable(name.map_or("", |name| name.0));
-    (total_us >= delay * 0.3).then_some(Activity { kind, name, total_us: total_us.round() })
+/// By how much a figure exceeds that of a typical peer.
+fn more(own: &Rank<'_>, peers: &[Rank<'_>], figure: impl Fn(&Rank<'_>) -> f64) -> f64 {
+    figure(own) - median(peers.iter().map(&figure)).unwrap_or(0.0)
 }
 
-/// A sentence on the cause, which claims no more than `excess` found.
-pub(super) fn sentence(own: &Digest, others: &[&Digest], excess: Option<&Activity>, delay: f64) -> String {
-    if let Some(excess) = excess {
-        return format!("It spent {} more than the others {}.", time(excess.total_us), activity(excess));
-    }
-    let start = |digest: &Digest| digest.summary.window.start_us;
-    let behind = start(own) - median(others.iter().map(|other| start(other))).unwrap_or(start(own));
-    let late = if behind >= delay * 0.3 {
-        format!("It was already {} behind the others when its trace began. ", time(behind))
+/// Traces differ in length, so they are compared by shares of their time.
+pub(super) fn difference(
+    own: &Rank<'_>,
+    peers: &[Rank<'_>],
+    delay_us: f64,
+    length_us: f64,
+) -> Option<Difference> {
+    let parts = own.account()?.parts.keys().copied().filter(|part| !part.is_communication());
+    let (part, percent) = largest(parts.map(|part| (part, more(own, peers, |rank| rank.percent(part)))))?;
+    let more_us = (percent / 100.0 * length_us).round();
+    let detail = if part == Part::Compute {
+        of_compute(own, peers, percent)
     } else {
-        String::new()
+        of_host(own, peers, part, percent)
     };
-    let longest = own.activities.iter().find(|activity| !activity.name.is_empty()).or(own.activities.first());
-    let longest =
-        longest.map(|longest| format!("; it spent {} {}", time(longest.total_us), activity(longest)));
-    format!("{late}Nothing that it recorded stands out from the others{}.", longest.unwrap_or_default())
+    (more_us >= EXPLAINED * delay_us).then_some(Difference {
+        part,
+        more_us,
+        detail: detail.unwrap_or(Detail::Unknown),
+    })
 }
 
-pub(super) fn next_step(excess: Option<&Activity>) -> &'static str {
-    match excess.map(|excess| excess.kind) {
-        Some(ActivityKind::DataLoader) => DATA_LOADER_STEP,
-        Some(ActivityKind::GpuCompute | ActivityKind::GpuCopy) => {
-            "Check that its batches are no larger than the others', then its GPU's clocks, temperature and PCIe link."
+fn of_host(own: &Rank<'_>, peers: &[Rank<'_>], part: Part, percent: f64) -> Option<Detail> {
+    let at = |account: &Account, key| {
+        let place = account.places_of(part).find(|place| place.key() == key);
+        place.map_or(0.0, |place| share(place.total_us, account.window.duration_us))
+    };
+    let places = own.account()?.places_of(part);
+    let excess = |key| more(own, peers, |rank| rank.account().map_or(0.0, |account| at(account, key)));
+    let (place, excess) = largest(places.map(|place| (place, excess(place.key()))))?;
+    (excess >= percent / 2.0).then(|| Detail::Place(place.clone()))
+}
+
+fn of_compute(own: &Rank<'_>, peers: &[Rank<'_>], percent: f64) -> Option<Detail> {
+    let mut has_same_inputs = false;
+    for input in &own.digest.compute.inputs {
+        let same_operator = peers.iter().flat_map(|peer| &peer.digest.compute.inputs);
+        let mut theirs: Vec<_> = same_operator.filter(|other| other.operator == input.operator).collect();
+        theirs.sort_by(|a, b| a.mean_elements.total_cmp(&b.mean_elements));
+        let Some(&typical) = theirs.get(theirs.len() / 2) else { continue };
+        if input.mean_elements >= LARGER_INPUTS * typical.mean_elements && input.shape != typical.shape {
+            return Some(Detail::LargerInputs { own: input.clone(), others: typical.clone() });
         }
-        Some(ActivityKind::Operator | ActivityKind::Runtime | ActivityKind::HostSync) => {
-            "Check its pod's CPU limit and its node's load, and look for work that only this rank does."
-        }
-        Some(ActivityKind::Code | ActivityKind::Untraced) => {
-            "Trace again with record.stacks to see the Python code. Look for logging or checkpoints on this rank alone."
-        }
-        Some(ActivityKind::Unknown) | None => {
-            "Trace more steps, with record.stacks, and view the ranks together with kubectl gputrace merge."
-        }
+        has_same_inputs = true;
     }
+    let list: fn(&Summary) -> &[Total] =
+        if own.is_on_gpu() { |summary| &summary.top_kernels } else { |summary| &summary.top_operators };
+    let length = |rank: &Rank<'_>| rank.digest.summary.timeline.window.duration_us.max(1.0);
+    let kernel_rate = |rank: &Rank<'_>| rank.digest.summary.kernel_count as f64 / length(rank);
+    if own.is_on_gpu() && more(own, peers, kernel_rate).abs() <= 0.05 * kernel_rate(own) {
+        let longer_percent = share(percent, own.percent(Part::Compute) - percent);
+        return Some(Detail::SlowerGpu { longer_percent, has_same_inputs });
+    }
+    let in_name = |rank: &Rank<'_>, name: &str| {
+        let total = list(&rank.digest.summary).iter().find(|total| total.name == name);
+        total.map_or(0.0, |total| share(total.total_us, length(rank)))
+    };
+    let names =
+        list(&own.digest.summary).iter().filter(|total| !KernelKind::of(&total.name).is_communication());
+    let (name, excess) =
+        largest(names.map(|total| (&total.name, more(own, peers, |rank| in_name(rank, &total.name)))))?;
+    (excess >= percent / 2.0).then(|| Detail::Name(name.clone()))
+}
+
+pub(super) fn throttled_cpu(own: &Rank<'_>, peers: &[Rank<'_>]) -> Option<CpuThrottling> {
+    let stopped = |rank: &Rank<'_>| rank.context.cpu_throttling.map_or(0.0, |cpu| cpu.time_percent);
+    own.context
+        .cpu_throttling
+        .filter(|cpu| cpu.is_severe() && more(own, peers, stopped) >= cpu.time_percent / 2.0)
+}
+
+/// A whole job at its power cap, or in one hot room, explains no rank's delay.
+pub(super) fn troubled_gpu(own: &Rank<'_>, peers: &[Rank<'_>]) -> Option<GpuHealth> {
+    let health = own.context.gpu_health.as_ref()?;
+    let theirs = || peers.iter().filter_map(|peer| peer.context.gpu_health.as_ref());
+    let is_rare = |test: fn(&GpuHealth) -> bool| {
+        test(health) && theirs().filter(|peer| test(peer)).count() * 2 <= peers.len()
+    };
+    let their_clock = median(theirs().filter_map(|peer| peer.min_sm_clock_mhz).map(f64::from));
+    let is_slower =
+        health.min_sm_clock_mhz.zip(their_clock).is_some_and(|(own, theirs)| f64::from(own) < 0.85 * theirs);
+    (is_rare(GpuHealth::is_troubled)
+        || is_rare(GpuHealth::is_throttled)
+        || health.is_throttled() && is_slower)
+        .then(|| health.clone())
 }

@@ -5,16 +5,16 @@ use std::path::Path;
 
 use itertools::Itertools;
 
-use crate::digest::Window;
+use crate::digest::summary::Window;
 use crate::member::Member;
 
 type Part = Vec<usize>;
 type Cut<'a> = &'a dyn Fn(&Part) -> Vec<Part>;
 
 /// The members of each job, by their places.
-pub(super) fn jobs(members: &[Member<'_>]) -> Vec<Part> {
+pub(crate) fn jobs(members: &[Member<'_>]) -> Vec<Part> {
     let mut jobs = vec![(0..members.len()).collect_vec()];
-    let world_size = |index: usize| members[index].digest.and_then(|digest| digest.world_size);
+    let world_size = |index: usize| members[index].world_size();
     if (0..members.len()).filter_map(world_size).unique().count() > 1 {
         jobs = by_key(&jobs[0], world_size);
     }
@@ -67,9 +67,17 @@ fn by_time(part: &Part, members: &[Member<'_>]) -> Vec<Part> {
 
 /// The time shared by as many of the windows as share any.
 pub(super) fn shared_window(windows: &[Window]) -> Option<Window> {
-    let covering = |moment: f64| {
-        windows.iter().filter(move |window| (window.start_us..window.end_us()).contains(&moment))
-    };
-    let start = windows.iter().map(|window| window.start_us).max_by_key(|&start| covering(start).count())?;
-    Some(Window::between(start, covering(start).map(|window| window.end_us()).min_by(f64::total_cmp)?))
+    let sorted = |edge: fn(&Window) -> f64| windows.iter().map(edge).sorted_by(f64::total_cmp).collect_vec();
+    let (starts, ends) = (sorted(|window| window.start_us), sorted(|window| window.end_us()));
+    let passed = |edges: &[f64], moment: f64| edges.partition_point(|&edge| edge <= moment);
+    let start = starts
+        .iter()
+        .copied()
+        .max_by_key(|&start| passed(&starts, start).saturating_sub(passed(&ends, start)))?;
+    let covering = windows.iter().filter(|window| covers(**window, start));
+    Some(Window::between(start, covering.map(|window| window.end_us()).min_by(f64::total_cmp)?))
+}
+
+pub(super) fn covers(window: Window, moment: f64) -> bool {
+    (window.start_us..window.end_us()).contains(&moment)
 }

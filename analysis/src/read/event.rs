@@ -18,6 +18,11 @@ pub(crate) struct Event<'a> {
     pub ts: &'a [u8],
     pub dur: &'a [u8],
     pub args: &'a [u8],
+    /// This and the next three are arguments that so many events have that a second scan would cost too much.
+    pub correlation: &'a [u8],
+    pub device: &'a [u8],
+    pub input_dims: &'a [u8],
+    pub input_types: &'a [u8],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +38,8 @@ pub(crate) enum Category {
     /// The profiler's record of its own window.
     Window,
     Overhead,
+    /// Drawn beside a GPU's work, and no work itself.
+    Note,
     Other,
 }
 
@@ -42,7 +49,11 @@ impl<'a> Event<'a> {
     pub fn scan(text: &'a [u8]) -> Result<Self, Fault> {
         let mut event = Self::default();
         let end = json::object(text, 0, |key, at| {
-            let end = json::value(text, at, 3)?;
+            let end = if key == b"args" && text.get(at) == Some(&b'{') {
+                event.scan_arguments(text, at)?
+            } else {
+                json::value(text, at, 3)?
+            };
             let value = &text[at..end];
             match key {
                 b"ph" => event.ph = unquoted(value),
@@ -61,6 +72,26 @@ impl<'a> Event<'a> {
         Ok(event)
     }
 
+    #[inline]
+    fn scan_arguments(&mut self, text: &'a [u8], at: usize) -> json::Scan {
+        json::object(text, at, |key, at| {
+            let end = json::value(text, at, 4)?;
+            match key {
+                b"correlation" => self.correlation = &text[at..end],
+                b"device" => self.device = &text[at..end],
+                b"Input Dims" | b"Input dims" => self.input_dims = &text[at..end],
+                b"Input type" => self.input_types = &text[at..end],
+                _ => {}
+            }
+            Ok(end)
+        })
+    }
+
+    /// A number that stands for its thread, or on a GPU for its stream.
+    pub fn thread(&self) -> u32 {
+        self.tid.iter().fold(0_u32, |hash, &byte| hash.wrapping_mul(131).wrapping_add(byte.into()))
+    }
+
     /// None unless this is a complete event, the only kind that stands for work.
     pub fn category(&self) -> Option<Category> {
         (self.ph == b"X").then_some(match self.cat {
@@ -74,6 +105,7 @@ impl<'a> Event<'a> {
             b"cuda_runtime" | b"cuda_driver" | b"Runtime" => Category::Runtime,
             b"Trace" => Category::Window,
             b"overhead" => Category::Overhead,
+            b"gpu_user_annotation" | b"cuda_sync" | b"cuda_event" | b"external_correlation" => Category::Note,
             _ => Category::Other,
         })
     }
@@ -103,8 +135,35 @@ pub(crate) fn parsed<T: std::str::FromStr>(value: &[u8]) -> Option<T> {
     str::from_utf8(unquoted(value)).ok()?.parse().ok()
 }
 
+/// The low 32 bits of a whole number.
+#[inline]
+pub(crate) fn small_number(value: &[u8]) -> Option<u32> {
+    let digit = |number: u32, byte: &u8| {
+        byte.is_ascii_digit().then(|| number.wrapping_mul(10).wrapping_add((byte - b'0').into()))
+    };
+    value.iter().try_fold(0, digit).filter(|_| !value.is_empty())
+}
+
 /// Decimal microseconds, to the nearest nanosecond. A float would lose the fraction of an epoch time.
+#[inline]
 pub(crate) fn nanoseconds(value: &[u8]) -> Option<i64> {
+    // As libkineto writes it: three decimals, and too few digits to overflow.
+    if let [whole @ .., b'.', a, b, c] = value
+        && (1..=15).contains(&whole.len())
+    {
+        let (mut nanos, mut is_plain) = (0_i64, true);
+        for byte in whole.iter().chain([a, b, c]) {
+            is_plain &= byte.is_ascii_digit();
+            nanos = nanos * 10 + i64::from(byte & 0xf);
+        }
+        if is_plain {
+            return Some(nanos);
+        }
+    }
+    any_nanoseconds(value)
+}
+
+fn any_nanoseconds(value: &[u8]) -> Option<i64> {
     let (sign, text) = match unquoted(value) {
         [b'-', rest @ ..] => (-1, rest),
         text => (1, text),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use flate2::bufread::MultiGzDecoder;
 
 use super::{Header, Sink, VerifyError};
-use crate::render::units::printable;
+use crate::text::printable;
 
 /// What went wrong, and with which file.
 #[derive(Debug, thiserror::Error)]

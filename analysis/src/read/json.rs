@@ -3,7 +3,7 @@
 //! Each function takes the position of a value's first byte, and returns the one after its last.
 #![allow(clippy::inline_always, reason = "a call costs as much as scanning a short value")]
 
-use super::MAX_DEPTH;
+use super::limits::MAX_DEPTH;
 
 const ONES: u64 = u64::MAX / 255;
 

@@ -1,7 +1,7 @@
 //! Turns a value of libkineto's hand-built JSON into strict JSON, and leaves a strict one as it is.
 
 use super::json::{self, Fault, Scan, byte, token};
-use super::{MAX_DEPTH, MAX_EVENT};
+use super::limits::{MAX_DEPTH, MAX_EVENT};
 
 /// Where a string stands, which decides what may follow it.
 #[derive(Clone, Copy)]

@@ -4,6 +4,7 @@ pub(crate) mod event;
 pub(crate) mod file;
 mod header;
 pub(crate) mod json;
+pub(crate) mod limits;
 mod mend;
 
 use std::io::{self, Read};
@@ -11,12 +12,8 @@ use std::io::{self, Read};
 use event::Event;
 pub(crate) use header::Header;
 use json::{Fault, Scan};
+use limits::{MAX_DEPTH, MAX_EVENT};
 use mend::{Mender, Place};
-
-/// The largest event, or other top-level value, in bytes.
-pub const MAX_EVENT: usize = 4 << 20;
-/// The deepest nesting of arrays and objects.
-pub const MAX_DEPTH: usize = 64;
 
 /// Small enough to stay in the CPU's cache between inflating and scanning.
 const BUFFER: usize = 256 << 10;

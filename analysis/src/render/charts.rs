@@ -3,43 +3,32 @@
 use itertools::Itertools;
 use maud::{Markup, html};
 
-use crate::digest::{Timeline, Window};
+use super::account::{largest_parts, look, row_name, stack};
+use crate::digest::account::Account;
+use crate::digest::summary::{Timeline, Window};
 use crate::report::TraceReport;
 
-/// The CSS class and the name of each kind of time, in the order in which they stack.
-pub(super) const KINDS: [(&str, &str); 3] =
-    [("compute", "Compute"), ("communication", "Communication, not overlapped"), ("loading", "Data loader")];
+/// The CSS class of each layer of a timeline, in the order in which they stack.
+const LAYERS: [&str; 3] = ["compute", "undivided", "loading"];
 
 fn layers(timeline: &Timeline) -> [Vec<u32>; 3] {
     [&timeline.compute, &timeline.communication, &timeline.data_loading]
         .map(|digits| digits.chars().filter_map(|digit| digit.to_digit(10)).collect())
 }
 
-/// Each kind's class, start and size, in percent of the trace.
-fn stack(trace: &TraceReport) -> Vec<(&'static str, f64, f64)> {
-    let mut start = 0.0;
-    let part = |((class, _), size): ((&'static str, &str), f64)| {
-        let size = size.clamp(0.0, 100.0);
-        start += size;
-        (class, start - size, size)
-    };
-    KINDS.into_iter().zip(trace.summary.timeline.percents).map(part).filter(|part| part.2 > 0.0).collect()
-}
-
-fn description(trace: &TraceReport) -> String {
-    if trace.summary.event_count == 0 {
-        return format!("{}: recorded nothing", trace.name);
+fn description(trace: &TraceReport, account: Option<&Account>) -> String {
+    match account {
+        Some(account) => format!("{}: {}", row_name(trace, account), largest_parts(account, 6)),
+        None => format!("{}: recorded nothing", trace.name),
     }
-    let parts = KINDS.iter().zip(trace.summary.timeline.percents);
-    format!("{}: {}", trace.name, parts.map(|((_, name), size)| format!("{name} {size:.0}%")).join("; "))
 }
 
-pub(super) fn bar(trace: &TraceReport) -> Markup {
+pub(super) fn bar(trace: &TraceReport, account: &Account) -> Markup {
     html! {
         svg.bar viewBox="0 0 100 1" preserveAspectRatio="none" role="img" {
-            title { (description(trace)) }
-            @for (class, start, size) in stack(trace) {
-                rect class=(class) x=(format!("{start:.2}")) width=(format!("{size:.2}")) height="1" {}
+            title { (description(trace, Some(account))) }
+            @for (part, start, size) in stack(account) {
+                rect class=(look(part).1) x=(format!("{start:.2}")) width=(format!("{size:.2}")) height="1" {}
             }
         }
     }
@@ -53,10 +42,10 @@ pub(super) fn columns(traces: &[(&TraceReport, bool)], slots: usize) -> Markup {
         svg.columns viewBox=(format!("0 -16 {slots} 116")) preserveAspectRatio="none" role="img" {
             @for (x, &(trace, is_flagged)) in traces.iter().enumerate() {
                 g transform=(format!("translate({x})")) {
-                    title { (description(trace)) }
+                    title { (description(trace, trace.accounts.first())) }
                     rect.rest width=(width) height="100" {}
-                    @for (class, start, size) in stack(trace) {
-                        rect class=(class) y=(format!("{:.1}", 100.0 - start - size)) width=(width) height=(format!("{size:.1}")) {}
+                    @for (part, start, size) in trace.accounts.iter().take(1).flat_map(stack).filter(|part| part.2 >= 0.5) {
+                        rect class=(look(part).1) y=(format!("{:.1}", 100.0 - start - size)) width=(width) height=(format!("{size:.1}")) {}
                     }
                     @if is_flagged { path.flag d="M-.3-15h1.6L.5-3z" {} }
                 }
@@ -87,7 +76,7 @@ pub(super) fn timeline(trace: &TraceReport, axis: Window) -> Markup {
         svg.timeline viewBox="0 0 1000 9" preserveAspectRatio="none" role="img" aria-label=(format!("Timeline of {}", trace.name)) {
             g transform=(transform) {
                 rect.rest width=(slices) height="9" {}
-                @for (top, (class, _)) in KINDS.iter().enumerate().rev() { path class=(class) d=(outline(top)) {} }
+                @for (top, class) in LAYERS.iter().enumerate().rev() { path class=(class) d=(outline(top)) {} }
             }
         }
     }

@@ -3,11 +3,13 @@
 use itertools::Itertools;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use super::account::{compute_splits, largest_parts, look, visible_parts};
 use super::charts;
 use super::units::{counted, percent, time};
 use super::view::{self, Table};
-use crate::digest::Window;
-use crate::report::{Finding, FindingKind, Report};
+use super::wording::parts::label;
+use crate::digest::summary::Window;
+use crate::report::{Finding, Report};
 
 /// The whole content of the page's one `<style>`. Every rule is scoped to `.gputrace-report`, but
 /// for the margin of a body of class `gputrace-page`.
@@ -106,8 +108,7 @@ fn ranks(report: &Report) -> Markup {
         section {
             h2 { "Where the time went" }
             ul.legend {
-                @for (class, name) in charts::KINDS { li { i class=(class) {} (name) } }
-                li { i.rest {} "Idle or other" }
+                @for part in visible_parts(report) { li { i class=(look(part).1) {} (label(part)) } }
             }
             @if places.len() < report.traces.len() {
                 (all_ranks(report))
@@ -115,7 +116,7 @@ fn ranks(report: &Report) -> Markup {
             }
             div.scroll { table.ranks {
                 thead { tr {
-                    th { "Trace" } th.share { "Share of time" } @if has_waits { th.figure { "Waits for others" } }
+                    th { "Trace" } th.share { "A mean step" } @if has_waits { th.figure { "Waits for others" } }
                     th.when { div { span { "Timeline" } @if report.jobs.len() == 1 { span { "0 to " (time(axis(0).duration_us)) } } } }
                 } }
                 tbody { @for place in places {
@@ -130,13 +131,23 @@ fn ranks(report: &Report) -> Markup {
                         @if trace.summary.event_count == 0 {
                             td.silent colspan=(2 + usize::from(has_waits)) { "Recorded nothing" }
                         } @else {
-                            td { (charts::bar(trace)) }
+                            td { @for account in trace.accounts.iter().sorted_by_key(|account| account.gpu) {
+                                (charts::bar(trace, account))
+                                small {
+                                    @if trace.accounts.len() > 1 { "GPU " (account.gpu.unwrap_or(0)) ": " }
+                                    (largest_parts(account, 3))
+                                }
+                            } }
                             @if has_waits { td.figure { (percent(trace.wait_percent)) } }
                             td { (charts::timeline(trace, axis(trace.job))) }
                         }
                     }
                 } }
             } }
+            p.note {
+                "A timeline shows compute, communication that it does not hide, and the data loader. "
+                (compute_splits(report).join(" "))
+            }
         }
     }
 }
@@ -162,9 +173,9 @@ fn findings(title: &str, findings: &[&Finding]) -> Markup {
             section {
                 h2 { (title) }
                 @for finding in findings {
-                    div.finding.severe[finding.kind <= FindingKind::NoGpuEvents].caveat[finding.kind.is_caveat()] {
+                    div.finding.severe[finding.kind.is_grave() || finding.kind.is_between_ranks()].caveat[finding.kind.is_caveat()] {
                         h3 { (finding.title) " " small { (finding.subjects()) } }
-                        p { (finding.evidence) }
+                        p { (view::evidence(finding)) }
                         p.next { b { "Next: " } (finding.next_step) }
                     }
                 }

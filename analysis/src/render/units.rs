@@ -2,34 +2,12 @@
 
 use std::fmt::Display;
 
-use crate::digest::{Activity, ActivityKind};
-
-/// Whether it could steer a terminal, or reorder the text around it.
-pub fn is_unprintable(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-pub fn printable(text: &str) -> String {
-    text.replace(is_unprintable, "\u{fffd}")
-}
-
-/// At most `limit` bytes.
-pub(crate) fn clipped(text: &str, limit: usize) -> String {
-    if text.len() <= limit {
-        text.into()
-    } else {
-        format!("{}…", &text[..text.floor_char_boundary(limit - 3)])
-    }
-}
+use crate::digest::summary::{Activity, ActivityKind};
+use crate::text::printable;
 
 pub(crate) fn capitalized(text: &str) -> String {
     let mut letters = text.chars();
     letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
-}
-
-/// In percent, to two decimals.
-pub(crate) fn share(part: f64, whole: f64) -> f64 {
-    if whole > 0.0 { (part / whole * 10_000.0).round() / 100.0 } else { 0.0 }
 }
 
 pub(crate) fn percent(value: Option<f64>) -> String {
@@ -58,7 +36,7 @@ pub fn counted(count: impl Display, noun: &str) -> String {
     match (count.to_string().as_str(), noun) {
         ("1", _) => format!("1 {noun}"),
         (count, "copy") => format!("{count} copies"),
-        (count, "batch" | "process") => format!("{count} {noun}es"),
+        (count, "batch" | "launch" | "process") => format!("{count} {noun}es"),
         (count, _) => format!("{count} {noun}s"),
     }
 }
@@ -77,6 +55,6 @@ pub(crate) fn activity(activity: &Activity) -> String {
         ActivityKind::Runtime => "in calls of the GPU runtime".into(),
         ActivityKind::Operator => "in CPU operators".into(),
         ActivityKind::Code => "in code between operators".into(),
-        ActivityKind::Untraced | ActivityKind::Unknown => "in code that was not recorded".into(),
+        ActivityKind::Untraced | ActivityKind::Unknown => "in Python code outside PyTorch".into(),
     }
 }

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::units::{activity, bytes, percent, printable, share, time};
-use crate::digest::{Summary, Total};
-use crate::report::{Report, TraceReport};
+use super::units::{activity, bytes, percent, time};
+use super::wording::parts::{label, path};
+use crate::report::{CollectiveTotal, Finding, MeanTotal, Report, TraceReport};
+use crate::statistics::share;
+use crate::text::printable;
 
 const TOP: usize = 10;
 
@@ -69,38 +71,89 @@ pub(super) fn traces(report: &Report, places: &[usize]) -> Table {
 
 /// The tables of detail that have any rows.
 pub(super) fn details(report: &Report) -> Vec<Table> {
-    let kernels = totals(report, "Top kernels", |summary| &summary.top_kernels);
-    let operators = totals(report, "Top operators", |summary| &summary.top_operators);
-    [kernels, operators, gaps(report), copies(report)]
+    let (kernels, operators) = (&report.top_kernels, &report.top_operators);
+    let (kernels, operators) =
+        (totals(report, "Top kernels", kernels), totals(report, "Top operators", operators));
+    [places(report), collectives(report), products(report), kernels, operators, gaps(report), copies(report)]
         .into_iter()
         .filter(|table| !table.rows.is_empty())
         .collect()
 }
 
-/// Means over the traces that list a name, since the others may have run it just outside their top.
-fn totals(report: &Report, title: &'static str, list: fn(&Summary) -> &[Total]) -> Table {
-    let mut sums = BTreeMap::<&str, [f64; 4]>::new();
-    for summary in report.traces.iter().map(|trace| &trace.summary) {
-        for total in list(summary) {
-            let [time, calls, length, traces] = sums.entry(&total.name).or_default();
-            *time += total.total_us;
-            *calls += total.count as f64;
-            *length += summary.timeline.window.duration_us;
-            *traces += 1.0;
-        }
-    }
-    let row = |(name, [total, calls, length, traces]): (&str, [f64; 4])| {
+/// Each place once, on the trace that spends the most there.
+fn places(report: &Report) -> Table {
+    let accounts = report.traces.iter().filter_map(|trace| Some((trace, trace.accounts.first()?)));
+    let all = accounts.flat_map(|(trace, account)| {
+        account
+            .places
+            .iter()
+            .map(move |place| (share(place.total_us, account.window.duration_us), trace, place))
+    });
+    let largest =
+        all.sorted_by(|a, b| b.0.total_cmp(&a.0)).unique_by(|(_, _, place)| (place.part, place.key()));
+    let rows = largest.take(5).map(|(share, trace, place)| {
+        vec![percent(Some(share)), label(place.part).into(), printable(&trace.name), path(place)]
+    });
+    let columns = vec![("Of step", true), ("Part", false), ("Most on", false), ("Name", false)];
+    Table { title: "Where the host was", columns, rows: rows.collect() }
+}
+
+fn collectives(report: &Report) -> Table {
+    let row = |total: &CollectiveTotal| {
+        // With waits in its time, the true bandwidth can only be higher.
+        let (at_most, at_least) = if total.may_include_waits { ("≤ ", "≥ ") } else { ("", "") };
         vec![
-            time(total / traces),
-            percent(Some(share(total, length))),
-            format!("{:.0}", calls / traces),
-            printable(name),
+            total.count.to_string(),
+            total.bytes.map_or("-".into(), bytes),
+            format!("{at_most}{}", time(total.transfer_us)),
+            if total.may_include_waits && total.wait_us == 0.0 { "-".into() } else { time(total.wait_us) },
+            total.bus_gigabytes_per_second.map_or("-".into(), |rate| format!("{at_least}{rate:.1} GB/s")),
+            printable(&total.operation),
+            printable(&total.group),
         ]
     };
-    let top = sums.into_iter().sorted_by(|a, b| b.1[0].total_cmp(&a.1[0])).take(TOP);
-    let rows = top.sorted_by(|a, b| (b.1[0] / b.1[3]).total_cmp(&(a.1[0] / a.1[3]))).map(row).collect();
+    let figures = ["Calls", "Size", "Transfer", "Wait", "Bus bandwidth"].map(|name| (name, true));
+    let columns = figures.into_iter().chain([("Operation", false), ("Group", false)]).collect();
+    let rows = report.jobs.iter().flat_map(|job| &job.collectives).take(TOP).map(row).collect();
+    Table { title: "Collectives", columns, rows }
+}
+
+/// Those of the first trace that has any, since ranks mostly run the same.
+fn products(report: &Report) -> Table {
+    let trace = report.traces.iter().find(|trace| !trace.compute.products.is_empty());
+    let rows = trace.iter().flat_map(|trace| &trace.compute.products).map(|product| {
+        let [batch, m, n, k] = product.shape;
+        let batch = if batch > 1 { format!("{batch} of ") } else { String::new() };
+        vec![
+            time(product.total_us),
+            product.count.to_string(),
+            format!("{:.*}", if product.tflops < 10.0 { 2 } else { 0 }, product.tflops),
+            printable(&format!("{} {batch}{m}×{n}×{k} {}", product.operator, product.dtype)),
+        ]
+    });
+    let columns =
+        vec![("Time", true), ("Calls", true), ("TFLOP/s", true), ("Operator, M×N×K and type", false)];
+    Table { title: "Matrix products of one rank", columns, rows: rows.collect() }
+}
+
+fn totals(report: &Report, title: &'static str, totals: &[MeanTotal]) -> Table {
+    let row = |total: &MeanTotal| {
+        vec![
+            time(total.total_us),
+            percent(Some(total.percent)),
+            format!("{:.0}", total.count),
+            printable(&total.name),
+        ]
+    };
     let time = if report.traces.len() > 1 { "Mean time" } else { "Time" };
-    Table { title, columns: vec![(time, true), ("Of trace", true), ("Calls", true), ("Name", false)], rows }
+    let columns = vec![(time, true), ("Of trace", true), ("Calls", true), ("Name", false)];
+    Table { title, columns, rows: totals.iter().map(row).collect() }
+}
+
+/// A finding's evidence, and then what a fix could win.
+pub fn evidence(finding: &Finding) -> String {
+    let gain = finding.gain_percent.map(|gain| format!(" A fix could win at most {gain:.0}% of a step."));
+    finding.evidence.clone() + &gain.unwrap_or_default()
 }
 
 fn gaps(report: &Report) -> Table {

@@ -3,64 +3,98 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
-use super::names::Names;
+use super::names::{Name, Names};
 use super::spans::{Sorted, Span, Spans, both, length, micros, overlaps};
-use crate::digest::{Activity, ActivityKind};
+use crate::digest::summary::{Activity, ActivityKind};
 
 const MAX_CALLS: usize = 64 << 10;
 const MAX_THREADS: usize = 4096;
+/// A thread works if it has at least this fraction of the busiest thread's events.
+const WORKER_FRACTION: u64 = 20;
 
-struct Call {
-    span: Span,
-    name: usize,
-    thread: u64,
+#[derive(Clone, Copy)]
+pub(super) struct Call {
+    pub span: Span,
+    name: u32,
+    pub thread: u32,
+}
+
+impl Call {
+    /// Its place in the host's names.
+    pub fn name(&self) -> usize {
+        self.name as usize
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Calls {
-    longest: Vec<Call>,
+    /// After `finish`, in order of their start, and a caller before what it calls.
+    pub longest: Vec<Call>,
     /// Calls up to this length were dropped. Their time goes to whatever called them.
-    floor: i64,
-    /// The threads that ran more than Python. The others mostly sleep, and would explain any gap.
-    workers: HashSet<u64>,
-    last_worker: Option<u64>,
+    pub floor: i64,
+    /// Each thread's events other than Python's. Threads with few mostly sleep, and would explain any gap.
+    events: HashMap<u32, u64>,
+    /// The latest thread, and its events that are not yet in `events`.
+    run: (u32, u64),
 }
 
 impl Calls {
-    pub fn add(&mut self, span: Span, name: usize, thread: u64, is_python: bool) {
-        if !is_python && self.last_worker != Some(thread) && self.workers.len() < MAX_THREADS {
-            self.workers.insert(thread);
-            self.last_worker = Some(thread);
+    pub fn add(&mut self, span: Span, name: usize, thread: u32, is_work: bool) {
+        if is_work {
+            if self.run.0 != thread {
+                self.end_run(thread);
+            }
+            self.run.1 += 1;
         }
         if span.1 - span.0 > self.floor {
-            self.longest.push(Call { span, name, thread });
+            self.longest.push(Call { span, name: u32::try_from(name).unwrap_or(0), thread });
         }
         if self.longest.len() == MAX_CALLS {
-            let length = |call: &Call| call.span.1 - call.span.0;
-            let (_, middle, _) =
-                self.longest.select_nth_unstable_by_key(MAX_CALLS / 2, |call| Reverse(length(call)));
-            self.floor = length(middle);
-            self.longest.truncate(MAX_CALLS / 2);
+            // The median of a sample is near enough, and keeps the calls in the order in which they came.
+            let mut lengths: Vec<_> =
+                self.longest.iter().step_by(31).map(|call| call.span.1 - call.span.0).collect();
+            let middle = lengths.len() / 2;
+            self.floor = *lengths.select_nth_unstable(middle).1;
+            self.longest.retain(|call| call.span.1 - call.span.0 > self.floor);
         }
     }
 
-    /// Gives each moment to one call: the data loader if it runs, or else the call that began last.
-    pub fn flatten(mut self, names: &Names) -> Vec<(Span, usize)> {
-        self.longest.retain(|call| self.workers.contains(&call.thread));
-        self.longest.sort_unstable_by_key(|call| (call.span.0, Reverse(call.span.1), call.name));
+    fn end_run(&mut self, next: u32) {
+        let (thread, count) = std::mem::replace(&mut self.run, (next, 0));
+        if count > 0 && (self.events.len() < MAX_THREADS || self.events.contains_key(&thread)) {
+            *self.events.entry(thread).or_default() += count;
+        }
+    }
+
+    /// Drops the threads that do not work, but for the one that takes the steps.
+    pub fn finish(&mut self, main_thread: Option<u32>) {
+        self.end_run(0);
+        let most = self.events.values().copied().max().unwrap_or(0);
+        self.events
+            .retain(|&thread, &mut count| count * WORKER_FRACTION >= most || Some(thread) == main_thread);
+        self.longest.retain(|call| self.events.contains_key(&call.thread));
+        // A trace holds long runs that are in order, which a stable sort makes use of.
+        self.longest.sort_by_key(|call| (call.span.0, Reverse(call.span.1)));
+    }
+
+    /// Gives each moment to one of the wanted calls: the data loader if it runs, or else the call that began last.
+    pub fn flatten(&self, names: &Names, wanted: impl Fn(&Name) -> bool) -> Vec<(Span, usize)> {
+        let is_wanted: Vec<_> = names.all.iter().map(wanted).collect();
+        let is_loader: Vec<_> =
+            names.all.iter().map(|name| name.kind() == ActivityKind::DataLoader).collect();
+        let calls = self.longest.iter().enumerate().filter(|(_, call)| is_wanted[call.name()]);
         let mut pieces = Vec::new();
         let mut open = BinaryHeap::<(bool, usize)>::new();
         let mut now = i64::MIN;
-        for index in 0..=self.longest.len() {
-            let next = self.longest.get(index);
-            let until = next.map_or(i64::MAX, |call| call.span.0);
+        for next in calls.map(Some).chain([None]) {
+            let until = next.map_or(i64::MAX, |(_, call)| call.span.0);
             while let Some(call) = open.peek().map(|&(_, index)| &self.longest[index]).filter(|_| now < until)
             {
                 let end = call.span.1.min(until);
                 if end > now {
-                    pieces.push(((now, end), call.name));
+                    pieces.push(((now, end), call.name()));
                     now = end;
                 }
                 if call.span.1 <= now {
@@ -68,7 +102,7 @@ impl Calls {
                 }
             }
             now = until;
-            open.extend(next.map(|call| (names.all[call.name].kind() == ActivityKind::DataLoader, index)));
+            open.extend(next.map(|(index, call)| (is_loader[call.name()], index)));
         }
         pieces
     }

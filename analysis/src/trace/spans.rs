@@ -1,6 +1,6 @@
 //! Sets of time intervals, packed to a few bytes each, and arithmetic on them.
 
-use std::iter;
+use std::{iter, mem};
 
 use itertools::Itertools;
 
@@ -11,7 +11,7 @@ pub(crate) type Span = (i64, i64);
 pub(crate) trait Sorted: Iterator<Item = Span> {}
 impl<T: Iterator<Item = Span>> Sorted for T {}
 
-const RUN: usize = 32 << 10;
+const RUN: usize = 16 << 10;
 /// What a set that need not be exact may take.
 const COARSE_BYTES: usize = 1 << 20;
 
@@ -43,6 +43,9 @@ impl Spans {
 
     /// Must come between the last `add` and `iter`.
     pub fn seal(&mut self) {
+        if self.recent.is_empty() {
+            return;
+        }
         self.recent.sort_unstable();
         self.runs.push(pack(joined(self.recent.drain(..), self.tolerance.unwrap_or(0))));
         while let Some(tolerance) = self.tolerance
@@ -134,6 +137,51 @@ pub(super) fn gaps(spans: impl Sorted, within: Span) -> impl Sorted {
 
 pub(super) fn length(spans: impl Iterator<Item = Span>) -> i64 {
     spans.map(|(start, end)| end - start).sum()
+}
+
+/// A set of spans that answers questions in any order of time.
+pub(super) struct Coverage {
+    /// Each span, and the length of all before it.
+    spans: Vec<(Span, i64)>,
+}
+
+impl Coverage {
+    pub fn of(spans: impl Sorted) -> Self {
+        let with_total =
+            |total: &mut i64, span: Span| Some((span, mem::replace(total, *total + span.1 - span.0)));
+        Self { spans: spans.scan(0, with_total).collect() }
+    }
+
+    /// The last span that begins at or before `time`.
+    fn latest(&self, time: i64) -> Option<(Span, i64)> {
+        self.spans[..self.spans.partition_point(|(span, _)| span.0 <= time)].last().copied()
+    }
+
+    pub fn contains(&self, time: i64) -> bool {
+        self.latest(time).is_some_and(|(span, _)| time <= span.1)
+    }
+
+    /// The last moment up to `time` that is covered.
+    pub fn last_covered(&self, time: i64) -> Option<i64> {
+        self.latest(time).map(|(span, _)| span.1.min(time))
+    }
+
+    /// How much of `span` is covered.
+    pub fn within(&self, span: Span) -> i64 {
+        let until = |time| self.latest(time).map_or(0, |(span, before)| before + span.1.min(time) - span.0);
+        until(span.1) - until(span.0)
+    }
+}
+
+/// Joins spans that come in any order.
+pub(super) fn in_order(spans: impl Iterator<Item = Span>) -> impl Sorted {
+    joined(spans.filter(|span| span.0 < span.1).sorted_unstable(), 0)
+}
+
+/// The edges of `count` equal slices.
+pub(super) fn slices((start, end): Span, count: i64) -> impl Iterator<Item = Span> {
+    let edge = move |index| start + (end - start) / count * index + (end - start) % count * index / count;
+    (0..count).map(move |index| (edge(index), edge(index + 1)))
 }
 
 pub(super) fn extend(hull: &mut Option<Span>, span: Span) {

@@ -1,160 +1,110 @@
-//! Tells training steps from the calls of `optimizer.step()`, of which a step may have several.
-//!
-//! DeepSpeed and Megatron call it once for each group of parameters, Muon beside AdamW, and a GAN
-//! once for each network.
-
-use std::collections::BTreeMap;
+//! Finds a trace's whole steps, as the GPU took them.
 
 use itertools::Itertools;
 
-use super::spans::{Sorted, Span, joined, overlaps};
+use super::device::Device;
+use super::host::Host;
+use super::launches::Launches;
+use super::optimizers::OptimizerCalls;
+use super::repetition;
+use super::roles::Role;
+use super::spans::{Span, joined, micros, union};
+use crate::digest::summary::Steps;
+use crate::statistics::{deviation, typical_deviation};
 
-const MAX_CALLS: usize = 64 << 10;
-/// They take 8 bytes each. With more, steps are told as in a trace that has none.
-const MAX_BACKWARD_NODES: usize = 512 << 10;
-/// Without a backward pass, a gap may lie inside a step if the longest gap is this many times as long.
-const SHORT_GAP_RATIO: i64 = 10;
-/// Without a backward pass, calls that go on for a shorter time may all belong to one step. In nanoseconds.
-const CONVINCING_TIME: i64 = 1_400_000_000;
+const MAX_EDGES: usize = 64;
 
 #[derive(Default)]
-pub(crate) struct OptimizerCalls {
-    /// Each with a number that stands for its optimizer's name.
-    calls: Vec<(Span, usize)>,
-    /// When each node of a backward pass began.
-    backward: Vec<i64>,
+pub(super) struct WholeSteps {
+    source: &'static str,
+    spans: Vec<Span>,
 }
 
-/// The call with which a step's updates begin.
-#[derive(Clone, Copy)]
-struct FirstCall {
-    span: Span,
-    /// The backward nodes since the first call before it, or since the trace began.
-    backward_nodes: usize,
-}
-
-/// The training steps of a trace.
-#[derive(Default)]
-pub(crate) struct TrainingSteps {
-    /// One call of each step, always the same one.
-    pub marks: Vec<Span>,
-    /// How often a typical step calls an optimizer, if the trace has enough steps to be sure.
-    pub calls_per_step: Option<usize>,
-}
-
-impl OptimizerCalls {
-    pub fn add_call(&mut self, span: Span, optimizer: usize) {
-        if self.calls.len() < MAX_CALLS {
-            self.calls.push((span, optimizer));
+impl WholeSteps {
+    pub fn find(
+        host: &Host,
+        device: &Device,
+        launches: &Launches,
+        optimizers: OptimizerCalls,
+        active: Span,
+    ) -> Self {
+        let between = |starts: Vec<i64>| starts.into_iter().tuple_windows().collect_vec();
+        let has_optimizer = optimizers.count() > 0;
+        let (mut source, mut spans) = ("ProfilerStep", profiler_steps(host));
+        // A server that runs under `torch.profiler` may be one long ProfilerStep.
+        let served = server_steps(host);
+        if served.len() > spans.len() {
+            (source, spans) = ("Server", served);
         }
+        if spans.is_empty() {
+            let work = || union(host.operators.iter(), device.on_any_gpu(|gpu| &gpu.compute));
+            let starts = optimizers.steps(work).marks.iter().map(|mark| mark.0).collect();
+            (source, spans) = ("Optimizer.step", between(starts));
+        }
+        spans.retain(|span| !launches.is_past_the_end(span.1));
+        // The CPU may run steps ahead of the GPU, so its marks time only the queueing.
+        for span in &mut spans {
+            *span = (launches.on_gpu(span.0), launches.on_gpu(span.1));
+        }
+        if spans.is_empty() && !has_optimizer {
+            (source, spans) = ("Repetition", between(repetition::starts(host, launches, active)));
+        }
+        spans.retain(|span| span.0 < span.1);
+        Self { source, spans }
     }
 
-    pub fn add_backward_node(&mut self, start: i64) {
-        if self.backward.len() < MAX_BACKWARD_NODES {
-            self.backward.push(start);
-        }
+    pub fn figures(&self) -> Option<Steps> {
+        let lengths = self.spans.iter().map(|(start, end)| end - start).sorted_unstable().collect_vec();
+        let (count, in_micros) = (lengths.len(), lengths.iter().map(|&length| micros(length)).collect_vec());
+        Some(Steps {
+            source: self.source.into(),
+            count,
+            min_us: *in_micros.first()?,
+            max_us: *in_micros.last()?,
+            median_us: micros(lengths[(count - 1) / 2].midpoint(lengths[count / 2])),
+            mean_us: (lengths.iter().map(|&length| length as f64).sum::<f64>() / count as f64).round() / 1e3,
+            deviation_us: deviation(&in_micros),
+            typical_deviation_us: typical_deviation(&in_micros),
+        })
     }
 
-    pub fn count(&self) -> usize {
-        self.calls.len()
+    /// The time to account for: the whole steps, unless something longer than a step lies outside them.
+    pub fn window(&self, active: Span) -> Span {
+        let (Some(first), Some(last)) = (self.spans.first(), self.spans.last()) else { return active };
+        let longest = self.spans.iter().map(|(start, end)| end - start).max().unwrap_or(0);
+        let outside = (first.0 - active.0).max(active.1 - last.1);
+        let whole = (first.0.max(active.0), last.1.min(active.1));
+        let is_chosen = self.source == "ProfilerStep";
+        if whole.0 < whole.1 && (is_chosen || outside <= longest + longest / 2) { whole } else { active }
     }
 
-    pub fn has_backward_pass(&self) -> bool {
-        !self.backward.is_empty()
-    }
-
-    /// Finds the steps. `work` gives the times at which the process ran operators or kernels.
-    pub fn steps<W: Sorted>(mut self, work: impl Fn() -> W) -> TrainingSteps {
-        if self.backward.len() == MAX_BACKWARD_NODES {
-            self.backward.clear();
-        }
-        self.backward.sort_unstable();
-        self.calls.sort_unstable();
-        self.calls.dedup();
-        let mut by_optimizer = BTreeMap::<_, Vec<_>>::new();
-        for &(span, optimizer) in &self.calls {
-            by_optimizer.entry(optimizer).or_default().push(span);
-        }
-        let first_calls = |spans: Vec<Span>| {
-            // An optimizer that wraps another of its name marks each call twice.
-            let calls: Vec<_> = joined(spans.into_iter(), -1).collect();
-            let time = calls.iter().map(|(start, end)| i128::from(end - start)).sum::<i128>();
-            let firsts = if self.has_backward_pass() {
-                self.after_backward(&calls)
-            } else {
-                after_work(&calls, work())
-            };
-            (firsts, time)
-        };
-        let best =
-            by_optimizer.into_values().map(first_calls).max_by_key(|(firsts, time)| (firsts.len(), *time));
-        let Some((mut firsts, _)) = best else { return TrainingSteps::default() };
-
-        let takes_turns = takes_turns(&firsts);
-        let is_sure = takes_turns || self.is_convincing(&firsts);
-        if takes_turns {
-            firsts = firsts.into_iter().step_by(2).collect();
-        }
-        let marks: Vec<_> = firsts.iter().map(|first| first.span).collect();
-        TrainingSteps { calls_per_step: self.calls_per_step(&marks).filter(|_| is_sure), marks }
-    }
-
-    /// The first call, and each that follows a backward pass. One with a closure has its pass inside it.
-    fn after_backward(&self, calls: &[Span]) -> Vec<FirstCall> {
-        let (mut firsts, mut nodes_before) = (Vec::new(), 0);
-        for &span in calls {
-            let nodes = self.backward.partition_point(|&start| start < span.1);
-            if nodes > nodes_before || firsts.is_empty() {
-                firsts.push(FirstCall { span, backward_nodes: nodes - nodes_before });
-            }
-            nodes_before = nodes;
-        }
-        firsts
-    }
-
-    /// Whether more steps would show the same pattern.
-    fn is_convincing(&self, firsts: &[FirstCall]) -> bool {
-        match firsts {
-            [first, _, .., last] if !self.has_backward_pass() => {
-                last.span.0 - first.span.0 >= CONVINCING_TIME
-            }
-            // Passes of one size, or too many for two that take turns to go unnoticed.
-            [.., before, last] if self.has_backward_pass() => {
-                before.backward_nodes == last.backward_nodes || firsts.len() > 4
-            }
-            _ => false,
-        }
-    }
-
-    /// The median over the steps. The trace may begin among the calls of its first step, so ties go to the larger.
-    fn calls_per_step(&self, marks: &[Span]) -> Option<usize> {
-        let calls_before = |mark: &Span| self.calls.partition_point(|(span, _)| span.0 < mark.0);
-        let counts = marks.iter().map(calls_before).tuple_windows().map(|(from, to)| to - from);
-        let counts: Vec<_> = counts.sorted().collect();
-        counts.get(counts.len() / 2).copied()
+    /// Where steps begin, and where the last ends.
+    pub fn edges(&self) -> impl Iterator<Item = i64> {
+        let starts = self.spans.iter().step_by(self.spans.len().div_ceil(MAX_EDGES).max(1));
+        starts.map(|span| span.0).chain(self.spans.last().map(|span| span.1))
     }
 }
 
-/// The first call, and each that follows work or a long gap.
-fn after_work(calls: &[Span], work: impl Sorted) -> Vec<FirstCall> {
-    let gaps: Vec<Span> = calls.iter().tuple_windows().map(|(before, call)| (before.1, call.0)).collect();
-    let longest = gaps.iter().map(|(start, end)| end - start).max().unwrap_or(0);
-    let mut ends_a_step: Vec<_> =
-        gaps.iter().map(|(start, end)| end - start >= longest / SHORT_GAP_RATIO).collect();
-    for (_, index) in overlaps(gaps.into_iter().zip(0..), work) {
-        ends_a_step[index] = true;
+fn profiler_steps(host: &Host) -> Vec<Span> {
+    // Older traces have each step under two categories.
+    let names = host.names.all.iter().enumerate().filter(|(_, name)| name.role == Role::ProfilerStep);
+    let chosen = names.max_by_key(|(_, name)| name.time).map(|(place, _)| place);
+    let marks = host.marks.iter().filter(|mark| Some(mark.1) == chosen).map(|mark| mark.0);
+    let mut marks = marks.sorted().dedup().collect_vec();
+    // A profiler that stops just after `step()` has begun one more.
+    if let [.., before, last] = marks[..]
+        && last.1 - last.0 < (before.1 - before.0) / 20
+        && !host.operators.iter().any(|span| span.0 >= last.0)
+    {
+        marks.pop();
     }
-    let is_first = [true].into_iter().chain(ends_a_step);
-    let firsts = calls.iter().zip(is_first).filter(|(_, is_first)| *is_first);
-    firsts.map(|(&span, _)| FirstCall { span, backward_nodes: 0 }).collect()
+    marks
 }
 
-/// Whether backward passes of two sizes alternate, as those of a GAN whose optimizers have one name.
-fn takes_turns(firsts: &[FirstCall]) -> bool {
-    let mut sizes: Vec<_> = firsts.iter().map(|first| first.backward_nodes).collect();
-    // The trace may have begun in the middle of the first pass.
-    if sizes.len() > 3 {
-        sizes.remove(0);
-    }
-    sizes.len() >= 3 && sizes.iter().tuple_windows().all(|(one, next, third)| one != next && one == third)
+/// A server marks only its model's run, so a step lasts until the next mark.
+fn server_steps(host: &Host) -> Vec<Span> {
+    let marks = host.marks.iter().filter(|mark| host.names.all[mark.1].role == Role::ServerStep);
+    // One mark may lie inside another, and two that follow each other may overlap by a rounding.
+    let marks = joined(marks.map(|mark| mark.0).sorted(), -2000).collect_vec();
+    marks.iter().map(|mark| mark.0).chain(marks.last().map(|mark| mark.1)).tuple_windows().collect()
 }

@@ -91,7 +91,7 @@ fn many_kernels_out_of_order_stay_exact_up_to_the_limit() {
 }
 
 #[test]
-fn a_digest_stays_within_32_kb_and_survives_other_releases() {
+fn a_digest_stays_within_36_kb_and_survives_other_releases() {
     let trace = Trace::of_steps(3000, 123_456, |trace, at| {
         let name = format!("{}{at}x", "long".repeat(100));
         trace.add("kernel", &name, at, 1000);
@@ -103,7 +103,7 @@ fn a_digest_stays_within_32_kb_and_survives_other_releases() {
     assert_eq!(digest.summary.kernel_names, 3001);
     assert_ne!(digest.summary.top_kernels[1].name, digest.summary.top_kernels[2].name);
     let text = serde_json::to_string(&digest).unwrap();
-    assert!(text.len() <= 32_000, "{}", text.len());
+    assert!(text.len() <= 36_000, "{}", text.len());
     let newer = r#"{"later": 1, "activities": [{"kind": "Later"}], "summary": {"kernelCount": 2}}"#;
     let newer: Digest = serde_json::from_str(newer).unwrap();
     assert_eq!((newer.summary.kernel_count, newer.activities[0].kind), (2, ActivityKind::Unknown));

@@ -1,10 +1,10 @@
 //! Each finding, with a trace that must raise it and a like one that must not.
 
 use gputrace_analysis::FindingKind::{
-    self, CommunicationNotOverlapped, DataLoader, GpuThrottled, HostSync, LaunchBound, MostlyIdle,
-    NoGpuEvents, PageableCopies,
+    self, CommunicationNotOverlapped, CpuThrottled, DataLoader, GarbageCollection, GpuThrottled, HostCode,
+    HostSync, LaunchBound, MostlyIdle, NoGpuEvents, NoTensorCores, PageableCopies, WarmUp,
 };
-use gputrace_analysis::{Context, GpuHealth};
+use gputrace_analysis::{Context, CpuThrottling, GpuHealth};
 
 use crate::fixture::{ALL_REDUCE, LOADER, Trace, report_with};
 
@@ -45,7 +45,7 @@ fn a_cpu_job_gets_the_findings_that_apply_to_it() {
 }
 
 #[test]
-fn tiny_kernels_launched_one_by_one_are_launch_bound() {
+fn tiny_kernels_with_gaps_between_them_are_launch_bound() {
     let with = |call, length| {
         found(30, move |trace, at| {
             trace.add("cuda_runtime", call, at, 8);
@@ -55,7 +55,7 @@ fn tiny_kernels_launched_one_by_one_are_launch_bound() {
     assert_eq!(with("cudaLaunchKernel", 3), [LaunchBound]);
     assert_eq!(with("hipExtModuleLaunchKernel", 3), [LaunchBound]);
     assert_eq!(with("cudaLaunchKernel", 28), []);
-    assert_eq!(with("cudaGraphLaunch", 3), [MostlyIdle]);
+    assert_eq!(with("cudaGraphLaunch", 3), [LaunchBound]);
 }
 
 #[test]
@@ -129,4 +129,65 @@ fn a_gpu_is_reported_when_it_is_throttled_or_hot() {
     assert_eq!(with(60.0, 70), [GpuThrottled]);
     assert_eq!(with(0.0, 91), [GpuThrottled]);
     assert_eq!(with(2.0, 70), []);
+}
+
+#[test]
+fn idle_time_goes_to_what_the_host_was_in() {
+    let with = |category, name| {
+        found(100_000, move |trace, at| {
+            trace.add("cpu_op", "aten::mm", at, 10);
+            trace.add("kernel", "gemm", at, 60_000);
+            trace.add(category, name, at + 60_000, 39_000);
+        })
+    };
+    assert_eq!(with("python_function", "<built-in function collect>"), [GarbageCollection]);
+    assert_eq!(with("user_annotation", "Python GC"), [GarbageCollection]);
+    assert_eq!(with("user_annotation", "upload_to_gcs"), [HostCode]);
+    assert_eq!(with("user_annotation", "_compile.compile_inner (dynamo_timed)"), [WarmUp]);
+}
+
+#[test]
+fn a_cpu_limit_counts_only_if_the_gpu_runs_dry() {
+    let with = |length, periods_percent| {
+        let trace = Trace::of_steps(10, 10_000, |trace, at| _ = trace.add("kernel", "gemm", at, length));
+        let cpu = CpuThrottling { periods_percent, time_percent: 40.0, limit_cores: Some(1.0) };
+        found_with(Context { cpu_throttling: Some(cpu), ..Context::default() }, &trace)
+    };
+    assert_eq!((with(6000, 88.0), with(6000, 5.0), with(9900, 88.0)), (vec![CpuThrottled], vec![], vec![]));
+}
+
+#[test]
+fn fp32_products_count_only_on_a_gpu_that_has_tensor_cores() {
+    let with = |kernel, device: &str| {
+        let mut digest =
+            Trace::of_steps(10, 1000, |trace, at| _ = trace.add("kernel", kernel, at, 1000)).digest();
+        digest.summary.device = Some(device.into());
+        report_with(&[(Some(digest), Context::default())])
+            .findings
+            .iter()
+            .any(|found| found.kind == NoTensorCores)
+    };
+    assert!(with("ampere_sgemm_128x64_tn", "NVIDIA A100-SXM4-80GB"));
+    assert!(!with("maxwell_sgemm_128x64_tn", "Tesla P100-PCIE-16GB"));
+    assert!(!with("sm80_xmma_gemm_f32f32_tf32f32_f32_tn_n", "NVIDIA A100-SXM4-80GB"));
+}
+
+#[test]
+fn advice_fits_the_job() {
+    let advice = |mark: (&'static str, &'static str), gap: (&'static str, &'static str)| {
+        let trace = Trace::of_steps(10, 10_000, |trace, at| {
+            trace.add("cpu_op", "aten::mm", at, 10);
+            trace.add(mark.0, mark.1, at, 20);
+            trace.add("kernel", "gemm", at, 6000);
+            trace.add(gap.0, gap.1, at + 6000, 4000);
+        });
+        report_with(&[(Some(trace.digest()), Context::default())]).findings.remove(0).next_step
+    };
+    let (all_reduce, code) = (("kernel", ALL_REDUCE), ("cpu_op", "aten::sort"));
+    assert!(
+        advice(("user_annotation", "DistributedDataParallel.forward"), all_reduce).contains("bucket_cap_mb")
+    );
+    assert!(!advice(("user_annotation", "FSDP::pre_forward"), all_reduce).contains("DDP"));
+    assert!(advice(("cpu_op", "aten::t"), code).contains("--record stacks"));
+    assert!(!advice(("python_function", "torch/x.py(1): f"), code).contains("stacks"));
 }

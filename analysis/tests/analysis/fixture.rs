@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use gputrace_analysis::{Context, Digest, FindingKind, Member, Report, analyze, digest};
+use gputrace_analysis::{Context, Digest, FindingKind, Member, Report, analyze, analyze_files, digest};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
@@ -22,6 +22,14 @@ pub fn folder(variable: &str) -> Option<PathBuf> {
         println!("skipped, because {variable} is not set");
     }
     folder
+}
+
+pub fn cases() -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/cases")
+}
+
+pub fn case(name: &str) -> Report {
+    analyze_files(&[cases().join(name)], 10)
 }
 
 /// Times are microseconds.

@@ -2,10 +2,13 @@
 #![cfg(test)]
 #![allow(clippy::cast_precision_loss, clippy::float_cmp, reason = "figures are small, and must be exact")]
 
+mod accounts;
+mod cases;
 mod comparing;
 mod figures;
 mod findings;
 mod fixture;
+mod generated;
 mod merging;
 mod reading;
 mod real;

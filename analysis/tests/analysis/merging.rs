@@ -5,7 +5,7 @@ use std::time::Duration;
 use gputrace_analysis::{MergeFilter, find_traces, merge};
 use serde_json::{Value, json};
 
-use crate::fixture::{Trace, file};
+use crate::fixture::{Trace, cases, file};
 
 /// Two ranks whose base times are 2 ms apart, and a file that is cut off.
 fn merged(filter: &MergeFilter) -> Vec<Value> {
@@ -62,4 +62,33 @@ fn filters_cut_by_rank_time_category_and_length() {
     assert_eq!(starts(&MergeFilter { categories: vec!["kernel".into()], ..all() }), [1000.0, 3000.0]);
     assert_eq!(starts(&MergeFilter { without_categories: vec!["kernel".into()], ..all() }), [0.0, 2000.0]);
     assert_eq!(starts(&MergeFilter { min_duration: micros(10), ..all() }), [1000.0, 3000.0]);
+}
+
+/// The starts of a case's kernels, and the notes.
+fn merged_case(name: &str) -> (Vec<f64>, Vec<String>) {
+    let mut output = Vec::new();
+    let notes =
+        merge(&find_traces(&[cases().join(name)]).0, &MergeFilter::default(), &mut output).unwrap().notes;
+    let trace: Value = serde_json::from_slice(&output).unwrap();
+    let kernels = trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["cat"] == "kernel");
+    (kernels.map(|event| event["ts"].as_f64().unwrap()).collect(), notes)
+}
+
+#[test]
+fn damaged_events_are_left_out_and_early_ones_are_kept() {
+    let (starts, notes) = merged_case("07-zero-timestamps.json.gz");
+    assert!(starts.len() == 60 && starts.iter().all(|&start| start < 150_000.0));
+    assert_eq!(notes, ["Left out for a damaged time: 60 events."]);
+    let (starts, notes) = merged_case("22-merge-drops-early-events.json.gz");
+    assert_eq!((starts.len(), notes.len()), (20, 0));
+}
+
+#[test]
+fn hosts_whose_clocks_are_an_hour_apart_are_brought_together() {
+    let (starts, notes) = merged_case("13-clock-origins-differ");
+    assert!(starts.iter().all(|&start| start < 600_000.0));
+    assert!(
+        notes.len() == 1 && notes[0].starts_with("The hosts' clocks differ by up to 3600 s"),
+        "{notes:?}"
+    );
 }

@@ -4,11 +4,12 @@ use gputrace_analysis::FindingKind::{
     CannotCompare, CommunicationNotOverlapped, NoWholeStep, NothingRecorded, PartialComparison, SeparateJobs,
     SingleStall, StartSkew,
 };
-use gputrace_analysis::{ActivityKind, Context, GpuHealth};
+use gputrace_analysis::{ActivityKind, Context, CpuThrottling, GpuHealth, Member, analyze};
 use proptest::prelude::*;
 use serde_json::json;
 
 use crate::fixture::{ALL_REDUCE, Ddp, Trace, has, named, report, report_with, seeded};
+use crate::generated::score::score;
 
 const NO_ONE: [&str; 0] = [];
 
@@ -118,7 +119,7 @@ fn a_rank_that_only_passes_a_wait_on_is_not_blamed() {
 }
 
 #[test]
-fn process_groups_that_a_digest_has_no_room_for_make_the_comparison_partial() {
+fn process_groups_that_a_digest_has_no_room_for_are_still_compared() {
     let rank = |groups: i64, rank: usize| {
         let trace = Trace::of_steps(5, 20_000, |trace, at| {
             for group in 0..groups {
@@ -129,11 +130,12 @@ fn process_groups_that_a_digest_has_no_room_for_make_the_comparison_partial() {
         });
         Trace { rank: Some(rank), ..trace }
     };
-    for (groups, is_partial) in [(16, false), (17, true)] {
-        assert_eq!(rank(groups, 0).digest().groups.iter().any(|group| group.truncated), is_partial);
+    for (groups, is_cut) in [(16, false), (17, true)] {
+        assert_eq!(rank(groups, 0).digest().groups.iter().any(|group| group.truncated), is_cut);
         let report = report(&[rank(groups, 0), rank(groups, 1)]);
-        let says_so = report.findings.iter().any(|found| found.evidence.contains("so many process groups"));
-        assert_eq!((says_so, report.jobs[0].matched_collectives), (is_partial, 16 * 5), "{groups}");
+        assert_eq!(report.jobs[0].matched_collectives, 16 * 5);
+        let exposed: u32 = rank(groups, 0).digest().exposure.slices.iter().sum();
+        assert_eq!(i64::from(exposed), groups * 5 * 400);
     }
 }
 
@@ -161,7 +163,7 @@ fn a_pipelines_sends_are_not_collectives() {
         event["args"] = json!({"Collective name": "recv"});
     }
     let report = report(&traces);
-    assert!(report.stragglers.is_empty() && has(&report, CannotCompare));
+    assert_eq!((report.jobs[0].matched_collectives, report.jobs[0].compared), (0, true));
 }
 
 #[test]
@@ -191,7 +193,7 @@ fn too_little_to_compare_is_said() {
     apart[1].base_ns = 60_000_000_000;
     let cases = [
         (Ddp { ranks: 1, ..Ddp::default() }.slowing(0), "Too few ranks"),
-        (Ddp { steps: 2, ..Ddp::default() }.slowing(1), "Too few collectives"),
+        (Ddp { steps: 2, ..Ddp::default() }.slowing(1), "Ranks are compared by the collectives"),
         (apart, "No two traces"),
     ];
     for (traces, evidence) in cases {
@@ -203,7 +205,7 @@ fn too_little_to_compare_is_said() {
                 .iter()
                 .any(|finding| finding.kind == CannotCompare && finding.evidence.starts_with(evidence))
         );
-        assert!(report.verdict.contains("too little to tell"), "{}", report.verdict);
+        assert!(report.verdict.contains("oo little to tell"), "{}", report.verdict);
     }
 }
 
@@ -212,11 +214,15 @@ fn without_steps_or_ranks_the_verdict_is_qualified_and_names_a_file() {
     let mut traces = Ddp::default().slowing(1);
     for trace in &mut traces {
         trace.rank = None;
-        trace.events.retain(|event| event["name"] != "Optimizer.step#SGD.step");
+        // One call of the optimizer is no whole step, and says that what repeats is a layer.
+        trace.events.retain(|event| {
+            event["name"] != "Optimizer.step#SGD.step" || event["ts"].as_i64() < Some(20_000)
+        });
     }
     let report = report(&traces);
     assert!(
-        report.verdict.starts_with("1.json is the likely straggler") && report.verdict.contains("iterations")
+        report.verdict.starts_with("1.json is the likely straggler")
+            && report.verdict.contains("no whole step")
     );
     assert!(report.stragglers[0].tentative && has(&report, NoWholeStep));
 }
@@ -250,10 +256,110 @@ fn a_rank_that_recorded_nothing_is_named_but_a_launcher_is_not() {
 }
 
 #[test]
-fn of_very_many_collectives_the_last_are_compared() {
+fn of_very_many_collectives_the_last_are_matched_and_all_are_compared() {
     let report = report(&Ddp { ranks: 2, steps: 2000, ..Ddp::default() }.run(|rank, _| [800, 0][rank]));
     assert_eq!((named(&report), report.jobs[0].matched_collectives), (vec!["rank 0"], 900));
-    assert!(has(&report, PartialComparison));
+    assert!(!has(&report, PartialComparison));
+    assert_eq!(report.stragglers[0].delay_per_step_us, Some(800.0));
+}
+
+#[test]
+fn no_straggler_is_claimed_only_of_all_ranks() {
+    let traces = Ddp::default().slowing(1);
+    let verdict = |traces: &[Trace], world_size| {
+        let context = Context { world_size, ..Context::default() };
+        report_with(&traces.iter().map(|trace| (Some(trace.digest()), context.clone())).collect::<Vec<_>>())
+            .verdict
+    };
+    assert!(verdict(&traces[2..], None).contains("2 of at least 4 ranks were compared"));
+    let even = Ddp::default().run(|_, _| 0);
+    assert!(verdict(&even, Some(8)).starts_with("4 of 8 ranks were compared"));
+    assert!(verdict(&even, Some(4)).starts_with("No straggler"));
+    // Three of four are late, so none stands out, and yet one waits.
+    let most = Ddp { delay_in: ("kernel", "gemm"), ..Ddp::default() }
+        .run(|rank, _| if rank == 0 { 0 } else { 5000 });
+    assert!(verdict(&most, Some(4)).contains("Too little to tell"));
+}
+
+#[test]
+fn a_throttled_cpu_and_the_users_line_are_named() {
+    let mut traces =
+        Ddp { delay_in: ("python_function", "app/train.py(88): log_metrics"), ..Ddp::default() }.slowing(1);
+    for event in traces[1].events.clone().into_iter().filter(|event| event["cat"] == "python_function") {
+        let at = event["ts"].as_i64().unwrap();
+        traces[1].add("python_function", "wandb/sdk.py(7): log", at + 10, 4900);
+        traces[1].add("python_function", "<built-in function sleep>", at + 20, 4800);
+    }
+    let cpu = |rank| CpuThrottling {
+        periods_percent: [2.0, 88.0][rank],
+        time_percent: [1.0, 40.0][rank],
+        limit_cores: Some(0.5),
+    };
+    let context = |trace: &Trace| Context {
+        cpu_throttling: Some(cpu(usize::from(trace.rank == Some(1)))),
+        ..Context::default()
+    };
+    let report =
+        report_with(&traces.iter().map(|trace| (Some(trace.digest()), context(trace))).collect::<Vec<_>>());
+    assert_eq!(report.stragglers[0].location.as_deref(), Some("app/train.py:88 in log_metrics"));
+    assert!(
+        report.verdict.ends_with("log_metrics > log > sleep); its CPU is throttled"),
+        "{}",
+        report.verdict
+    );
+    assert!(report.findings[0].next_step.contains("CPU limit"));
+}
+
+#[test]
+fn a_rank_whose_collectives_were_dropped_is_not_blamed() {
+    let mut traces = Ddp { ranks: 2, ..Ddp::default() }.run(|_, _| 0);
+    for (rank, trace) in traces.iter_mut().enumerate() {
+        *trace = Trace { rank: Some(rank), ..Trace::default() };
+        for step in 0..12 {
+            let (at, id) = (step * 10_000, step * 2 + 1);
+            trace.add("user_annotation", "ProfilerStep#1", at, 10_000);
+            for (id, name, start) in [(id, "gemm", at + 10), (id + 1, ALL_REDUCE, at + 5005)] {
+                trace.add("cuda_runtime", "cudaLaunchKernel", at + id % 2, 1)["args"] =
+                    json!({"correlation": id});
+                if rank == 0 || name == "gemm" || step % 4 == 0 {
+                    trace.add("kernel", name, start, 4990)["args"] = json!({"correlation": id});
+                }
+            }
+        }
+    }
+    let report = report(&traces);
+    assert!(named(&report).is_empty() && has(&report, CannotCompare), "{}", report.verdict);
+}
+
+#[test]
+fn digests_of_version_1_give_the_same_straggler() {
+    let old = |trace: &Trace| {
+        let mut digest = json!(trace.digest());
+        digest.as_object_mut().unwrap().retain(|key, _| !key.contains('.'));
+        serde_json::from_value(digest).unwrap()
+    };
+    let (digests, context): (Vec<_>, _) =
+        (Ddp::default().slowing(2).iter().map(old).collect(), Context::default());
+    let members = digests.iter().map(|digest| Member { file: "", digest: Some(digest), context: &context });
+    let report = analyze(&members.collect::<Vec<_>>());
+    assert!(
+        report.verdict.starts_with("Rank 2 is the straggler")
+            && report.verdict.ends_with("in the data loader")
+    );
+    assert!((report.stragglers[0].delay_us - 50_000.0).abs() < 1000.0);
+}
+
+/// `make bench` scores a thousand, and larger ones.
+#[test]
+fn made_up_jobs_get_their_planted_cause() {
+    let scores: Vec<_> = (5000..5060).map(|seed| score(seed, 8)).collect();
+    let wrong: Vec<_> = scores
+        .iter()
+        .filter(|score| !score.is_right)
+        .map(|score| (&score.plan, &score.report.verdict))
+        .collect();
+    assert!(wrong.len() <= 3, "{wrong:#?}");
+    assert!(scores.iter().all(|score| !score.names_a_wrong_rank && !score.is_false_alarm), "{wrong:#?}");
 }
 
 proptest! {

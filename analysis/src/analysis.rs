@@ -1,0 +1,130 @@
+//! Makes the report on a set of traces: `job` finds the evidence, and `render` words it.
+
+use std::path::Path;
+
+use itertools::Itertools;
+
+use crate::digest::upgrade::upgraded;
+use crate::evidence::{Evidence, Observation};
+use crate::job::rank::Rank;
+use crate::job::review::review;
+use crate::job::split;
+use crate::means::{self, NameList};
+use crate::member::Member;
+use crate::render::wording::findings::{Worded, word, word_stragglers};
+use crate::render::wording::setting::Setting;
+use crate::render::wording::verdict::verdict;
+use crate::report::{Finding, Report, TraceReport};
+use crate::text::{clipped, printable};
+
+const MAX_STRAGGLERS: usize = 16;
+
+pub fn analyze(members: &[Member<'_>]) -> Report {
+    let digests = members.iter().map(|member| member.digest.map(upgraded)).collect_vec();
+    let members =
+        members.iter().zip(&digests).map(|(member, digest)| Member { digest: digest.as_deref(), ..*member });
+    let members = members.collect_vec();
+    let jobs = split::jobs(&members);
+    let traces = members.iter().zip(names(&members, jobs.len() > 1)).map(|(member, name)| TraceReport {
+        file: member.file.to_owned(),
+        rank: member.rank(),
+        name,
+        node: member.node(),
+        pod: member.context.pod.as_deref().map(printable),
+        summary: member.digest.map(|digest| digest.summary.clone()).unwrap_or_default(),
+        gpu_health: member.context.gpu_health.clone(),
+        cpu_throttling: member.context.cpu_throttling,
+        compute: member.digest.map(|digest| digest.compute.clone()).unwrap_or_default(),
+        minor_names: member.digest.map(|digest| digest.minor_names.clone()).unwrap_or_default(),
+        ..TraceReport::default()
+    });
+    let mut report = Report { traces: traces.collect(), ..Report::default() };
+    let mut worded = jobs.iter().flat_map(|places| add_job(&mut report, &members, places)).collect_vec();
+    if jobs.len() > 1 {
+        let separate = Observation::of_job(Evidence::SeparateJobs { count: jobs.len() });
+        worded.push(word(&separate, &Setting { traces: &report.traces, traits: &[] }));
+    }
+    worded.sort_by(|a, b| by_importance(&a.finding, &b.finding));
+    report.stragglers.sort_by(|a, b| b.delay_percent.total_cmp(&a.delay_percent));
+    report.verdict = verdict(&worded, &report.jobs);
+    report.findings = worded.into_iter().map(|worded| worded.finding).collect();
+    report.top_kernels = means::top(&report.traces, NameList::Kernels);
+    report.top_operators = means::top(&report.traces, NameList::Operators);
+    report
+}
+
+/// What makes the figures moot comes first, then what costs the most time, and then the caveats.
+fn by_importance(a: &Finding, b: &Finding) -> std::cmp::Ordering {
+    let tier = |finding: &Finding| (finding.kind.is_caveat(), !finding.kind.is_grave());
+    tier(a).cmp(&tier(b)).then(b.percent.unwrap_or(0.0).total_cmp(&a.percent.unwrap_or(0.0)))
+}
+
+/// The shortest names that tell the members apart.
+fn names(members: &[Member<'_>], several_jobs: bool) -> Vec<String> {
+    let base = |member: &Member<'_>| {
+        Path::new(member.file).file_name().map(|name| name.to_string_lossy().into_owned())
+    };
+    let pods = members.iter().filter_map(|member| member.context.pod.as_ref()).counts();
+    let bases = members.iter().filter_map(base).counts();
+    let name = |(index, member): (usize, &Member<'_>)| {
+        let pod = member.context.pod.as_ref();
+        let place = (pod.filter(|pod| pods[pod] == 1).cloned())
+            .or(base(member).map(|base| if bases[&base] == 1 { base } else { member.file.to_owned() }))
+            .or(pod.map(|pod| format!("a process of {pod}")))
+            .unwrap_or_else(|| format!("process {}", index + 1));
+        match member.rank() {
+            Some(rank) if several_jobs => format!("{place} (rank {rank})"),
+            Some(rank) => format!("rank {rank}"),
+            None => place,
+        }
+    };
+    members.iter().enumerate().map(|member| clipped(&printable(&name(member)), 256)).collect()
+}
+
+/// Adds a job's figures and stragglers to the report, and gives its findings.
+fn add_job(report: &mut Report, members: &[Member<'_>], places: &[usize]) -> Vec<Worded> {
+    let rank = |&trace: &usize| {
+        Some(Rank { trace, digest: members[trace].recorded()?, context: members[trace].context, clock: 0.0 })
+    };
+    // An empty trace with no rank and no GPU is a launcher's, which has nothing to record.
+    let is_silent = |&trace: &usize| {
+        let member = &members[trace];
+        member.recorded().is_none()
+            && (member.digest.is_none() || member.rank().is_some() || member.context.holds_gpu)
+    };
+    let ranks = places.iter().filter_map(rank).collect_vec();
+    let review = review(&ranks, &places.iter().copied().filter(is_silent).collect_vec());
+    let traits = ranks
+        .iter()
+        .flat_map(|rank| rank.digest.record.traits.iter().copied())
+        .sorted()
+        .dedup()
+        .collect_vec();
+
+    for (rank, own) in ranks.iter().zip(review.ranks) {
+        let setting = Setting { traces: &report.traces, traits: &traits };
+        let findings =
+            own.observations.iter().map(|found| word(found, &setting).finding.about([].into_iter()));
+        let findings = findings.sorted_by(by_importance).collect();
+        let trace = &mut report.traces[rank.trace];
+        (trace.findings, trace.accounts, trace.wait_percent) = (findings, own.accounts, own.wait_percent);
+    }
+    for &place in places {
+        report.traces[place].job = report.jobs.len();
+    }
+    report.jobs.push(review.job);
+
+    let setting = Setting { traces: &report.traces, traits: &traits };
+    let stragglers = review.observations.iter().flat_map(|found| word_stragglers(found, &setting));
+    let stragglers = stragglers.sorted_by(|a, b| b.delay_percent.total_cmp(&a.delay_percent));
+    report.stragglers.extend(stragglers.take(MAX_STRAGGLERS));
+    let of_job = |found: &Observation| {
+        let mut worded = word(found, &setting);
+        // Among several jobs, a finding on a whole job says which.
+        if found.traces.is_empty() && members.len() > places.len() {
+            worded.finding = worded.finding.about(places.iter().map(|&place| setting.name(place)));
+        }
+        worded
+    };
+    review.observations.iter().map(of_job).collect()
+}

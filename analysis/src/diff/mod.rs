@@ -1,0 +1,4 @@
+//! What changed between two reports.
+
+pub(crate) mod changes;
+pub(crate) mod result;

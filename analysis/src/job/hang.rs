@@ -1,0 +1,39 @@
+//! Finds a job that stood still for all of its traces, and the ranks that the others wait for.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use super::rank::Rank;
+use crate::digest::record::Standstill;
+use crate::evidence::{Evidence, Observation, Stand};
+use crate::statistics::median;
+
+/// `silent` are the places of the job's traces that hold nothing at all.
+pub(super) fn hang(ranks: &[Rank<'_>], silent: &[usize]) -> Option<Observation> {
+    let waits = |rank: &Rank<'_>| rank.digest.record.standstill.as_ref().is_some_and(|at| at.in_collective);
+    let moves = |rank: &Rank<'_>| rank.digest.summary.steps.is_some() || rank.digest.exposure.calls() > 1;
+    if !ranks.iter().any(waits) || ranks.iter().any(moves) {
+        return None;
+    }
+    let mut places = BTreeMap::<Option<Standstill>, Vec<usize>>::new();
+    for rank in ranks {
+        places.entry(rank.digest.record.standstill.clone()).or_default().push(rank.trace);
+    }
+    for &trace in silent {
+        places.entry(Some(Standstill::default())).or_default().push(trace);
+    }
+    let in_collective = |stand: &Stand| stand.at.as_ref().is_some_and(|at| at.in_collective);
+    let stands = places.into_iter().map(|(at, traces)| Stand { traces, at });
+    let stands =
+        stands.sorted_by_key(|stand| Reverse((in_collective(stand), stand.traces.len()))).collect_vec();
+    // Ranks that are in no collective hold up those that are. If all are in one, the few that are elsewhere do.
+    let has_absent = !stands.iter().all(in_collective);
+    let is_suspect = |stand: &&Stand| {
+        if has_absent { !in_collective(stand) } else { stand.traces.len() < stands[0].traces.len() }
+    };
+    let traces = stands.iter().filter(is_suspect).flat_map(|stand| stand.traces.clone()).collect();
+    let length_us = median(ranks.iter().map(|rank| rank.digest.summary.window.duration_us))?;
+    Some(Observation { evidence: Evidence::Hang { stands, length_us }, traces, percent: None })
+}

@@ -1,0 +1,113 @@
+//! How long each rank did nothing but communicate, step by step.
+//!
+//! Ranks that wait for each other, directly or through other groups, all take a step in the same time. So
+//! the rank that waits for nobody is the one that communicates least, and no chain of waits has to be walked.
+
+use std::iter;
+
+use itertools::Itertools;
+
+use super::rank::Rank;
+use crate::digest::summary::Window;
+use crate::statistics::{median, total};
+
+/// Without steps, the time is cut into this many rounds.
+const ROUNDS_WITHOUT_STEPS: u8 = 4;
+
+/// Times are microseconds.
+pub(super) struct Levels {
+    /// The length of each round: a step, several of very many, or what lies before the first or after the last.
+    pub rounds: Vec<f64>,
+    /// For each rank and round.
+    exposed: Vec<Vec<f64>>,
+    /// For each round, that of a rank which is on time, and that of the latest rank.
+    usual: Vec<f64>,
+    least: Vec<f64>,
+    /// For each rank, its exposed time in the whole rounds, scaled to all of the time.
+    steady: Vec<f64>,
+    usual_steady: f64,
+}
+
+impl Levels {
+    pub fn new(ranks: &[Rank<'_>], window: Window) -> Self {
+        let exposed = |rank: &Rank<'_>, edges: &[f64]| {
+            rank.digest.exposure.between(edges.iter().map(|edge| edge + rank.clock))
+        };
+        // A late rank's steps begin in the middle of the others' waits.
+        let by_total = ranks.iter().map(|rank| (exposed(rank, &[window.start_us, window.end_us()])[0], rank));
+        let by_total = by_total.sorted_by(|a, b| a.0.total_cmp(&b.0)).collect_vec();
+        let edges = edges(by_total[usual_place(ranks.len())].1, window);
+        let exposed = ranks.iter().map(|rank| exposed(rank, &edges)).collect_vec();
+        let in_round = |round: usize| {
+            let all = exposed.iter().map(|rank| rank[round]).sorted_unstable_by(f64::total_cmp).collect_vec();
+            (all[usual_place(all.len())], all[0])
+        };
+        let (usual, least) = (0..edges.len() - 1).map(in_round).unzip();
+        let rounds = edges.iter().tuple_windows().map(|(start, end)| end - start).collect();
+        let mut levels = Self { rounds, exposed, usual, least, steady: Vec::new(), usual_steady: 0.0 };
+        // A pipeline's stages work at different times, so a piece of a step would favour some.
+        let whole = levels.whole_rounds();
+        let in_whole = |times: &[f64]| total(whole.iter().map(|&round| times[round]));
+        let scale = window.duration_us / in_whole(&levels.rounds).max(1e-3);
+        levels.steady = levels.exposed.iter().map(|rank| in_whole(rank) * scale).collect();
+        levels.usual_steady = levels
+            .steady
+            .iter()
+            .copied()
+            .sorted_by(f64::total_cmp)
+            .nth(usual_place(ranks.len()))
+            .unwrap_or(0.0);
+        levels
+    }
+
+    pub fn exposed(&self, rank: usize) -> f64 {
+        total(self.exposed[rank].iter().copied())
+    }
+
+    /// How much less it communicated than a rank that is on time, judging by the whole rounds.
+    pub fn lateness(&self, rank: usize) -> f64 {
+        self.usual_steady - self.steady[rank]
+    }
+
+    pub fn lateness_in(&self, rank: usize, round: usize) -> f64 {
+        self.usual[round] - self.exposed[rank][round]
+    }
+
+    /// How much more it communicated than the latest rank of each round.
+    pub fn waiting(&self, rank: usize) -> f64 {
+        total(self.exposed[rank].iter().zip(&self.least).map(|(own, least)| own - least))
+    }
+
+    pub fn usual_round(&self) -> f64 {
+        median(self.rounds.iter().copied()).unwrap_or(0.0)
+    }
+
+    /// All rounds but a first or last one that is only a piece of a step.
+    pub fn whole_rounds(&self) -> Vec<usize> {
+        let last = self.rounds.len() - 1;
+        // Of only a few rounds, none can be spared.
+        let least = if last < 3 { 0.75 } else { 0.95 } * self.usual_round();
+        (0..=last).filter(|&round| (1..last).contains(&round) || self.rounds[round] >= least).collect()
+    }
+}
+
+/// Above the median, so that half of the ranks may be late.
+fn usual_place(count: usize) -> usize {
+    (count / 2).max(3 * (count - 1) / 4)
+}
+
+fn edges(rank: &Rank<'_>, window: Window) -> Vec<f64> {
+    let step_edges = &rank.digest.exposure.step_edges;
+    let inner = if step_edges.is_empty() {
+        let share = |round| f64::from(round) / f64::from(ROUNDS_WITHOUT_STEPS);
+        (1..ROUNDS_WITHOUT_STEPS)
+            .map(|round| window.start_us + window.duration_us * share(round))
+            .collect_vec()
+    } else {
+        // A sliver at either end joins the step beside it.
+        let margin = rank.digest.summary.steps.as_ref().map_or(0.0, |steps| steps.median_us / 4.0);
+        let edges = step_edges.iter().sorted().map(|&edge| rank.active().start_us + f64::from(edge));
+        edges.filter(|&edge| window.start_us + margin < edge && edge < window.end_us() - margin).collect()
+    };
+    iter::once(window.start_us).chain(inner).chain([window.end_us()]).collect()
+}

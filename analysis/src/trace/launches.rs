@@ -1,0 +1,96 @@
+//! Follows each kernel's `correlation` to the call that launched it.
+
+use itertools::Itertools;
+
+use super::device::{Device, Kernel};
+use super::host::{Host, Launch};
+use super::spans::{Span, in_order};
+
+pub(super) struct Launches {
+    /// A sample of the kernels in order of their ids, each with its launch if that is in the trace.
+    pub kernels: Vec<(Kernel, Option<Launch>)>,
+    /// How many kernels each one of the sample stands for.
+    pub weight: u64,
+    /// Where kernels that were launched but not recorded would have run, with their number.
+    pub lost: Vec<(Span, u64)>,
+    /// By the time of a launch: when all that was launched up to then had ended.
+    progress: Vec<(i64, i64)>,
+    /// When the first kernel was launched that had not yet run when the trace ended.
+    first_pending: Option<i64>,
+}
+
+impl Launches {
+    /// Takes the samples out of both passes.
+    pub fn link(device: &mut Device, host: &mut Host) -> Self {
+        let (mut kernels, mut launches) =
+            (std::mem::take(&mut device.kernels), std::mem::take(&mut host.launches));
+        kernels.thin_to(launches.halvings);
+        launches.thin_to(kernels.halvings);
+        let weight = 1 << kernels.halvings.min(32);
+        let (mut kernels, mut launches) = (kernels.items, launches.items);
+        kernels.sort_by_key(|(id, _)| *id);
+        launches.sort_by_key(|(id, _)| *id);
+        let lost = if kernels.iter().any(|(_, kernel)| kernel.is_correlated) {
+            lost(&kernels, &launches)
+        } else {
+            Vec::new()
+        };
+
+        let last_id = kernels.last().map_or(u32::MAX, |(id, _)| *id);
+        let first_pending = launches.iter().find(|(id, _)| *id > last_id).map(|(_, launch)| launch.start);
+        let first_id = launches.first().map_or(0, |(id, _)| *id);
+        let (mut progress, mut later) = (Vec::new(), launches.iter().peekable());
+        let link = |(id, kernel): (u32, Kernel)| {
+            while later.next_if(|launch| launch.0 < id).is_some() {}
+            let launch =
+                later.peek().filter(|launch| kernel.is_correlated && launch.0 == id).map(|launch| launch.1);
+            let before_the_trace = (kernel.is_correlated && id < first_id && weight == 1).then_some(i64::MIN);
+            progress.extend(
+                launch.map(|launch| launch.start).or(before_the_trace).map(|time| (time, kernel.span.1)),
+            );
+            (kernel, launch)
+        };
+        let kernels = kernels.into_iter().map(link).collect();
+        progress.sort_unstable();
+        let mut latest = i64::MIN;
+        for (_, end) in &mut progress {
+            latest = latest.max(*end);
+            *end = latest;
+        }
+        Self { kernels, weight, lost, progress, first_pending }
+    }
+
+    /// When the GPU came to the point that the CPU passed at `time`.
+    pub fn on_gpu(&self, time: i64) -> i64 {
+        let launched = &self.progress[..self.progress.partition_point(|launch| launch.0 < time)];
+        launched.last().map_or(time, |launch| launch.1.max(time))
+    }
+
+    /// Whether the trace ended before the GPU came to that point.
+    pub fn is_past_the_end(&self, time: i64) -> bool {
+        self.first_pending.is_some_and(|pending| pending < time) && self.on_gpu(time) > time
+    }
+
+    pub fn unrecorded(&self) -> Vec<Span> {
+        in_order(self.lost.iter().map(|lost| lost.0)).collect()
+    }
+}
+
+/// Each run of launches with no kernel lies between the kernels before and after it.
+fn lost(kernels: &[(u32, Kernel)], launches: &[(u32, Launch)]) -> Vec<(Span, u64)> {
+    let longest = kernels.iter().map(|(_, kernel)| kernel.span.1 - kernel.span.0).max().unwrap_or(0);
+    let is_answered = |id: u32| kernels.binary_search_by_key(&id, |kernel| kernel.0).is_ok();
+    let unanswered = launches.iter().filter(|(id, launch)| !launch.is_graph && !is_answered(*id));
+    let runs = unanswered.chunk_by(|(id, _)| kernels.partition_point(|kernel| kernel.0 < *id));
+    let place = |(next, run): (usize, _)| {
+        let run: Vec<&(u32, Launch)> = Iterator::collect(run);
+        let (first, last) = (run.first()?.1.start, run.last()?.1.start);
+        let start = kernels[..next].last().map_or(first, |(_, before)| before.span.1.max(first));
+        // No lost kernel is taken to be longer than the longest that was recorded.
+        let length = longest.saturating_mul(i64::try_from(run.len()).ok()?);
+        let end = start.saturating_add(length).max(last.saturating_add(longest));
+        let end = kernels.get(next).map_or(end, |(_, after)| after.span.0.min(end));
+        (start < end).then_some(((start, end.min(i64::MAX / 2)), run.len() as u64))
+    };
+    runs.into_iter().filter_map(place).collect()
+}
