@@ -623,7 +623,7 @@ spec:
                     format: double
                     type: number
                   findings:
-                    description: The most important first; at most 12.
+                    description: The costliest first, and caveats last; at most 12.
                     items:
                       properties:
                         concerns:
@@ -631,11 +631,14 @@ spec:
                           type: string
                         evidence:
                           default: ""
-                          description: What in the traces shows it.
+                          description: What in the traces shows it, and how much of a step a fix could win at most.
                           type: string
                         kind:
                           default: ""
                           description: One word, such as `DataLoader` or `HostSync`.
+                          type: string
+                        location:
+                          description: The deepest frame of the user's own code, or else an annotation.
                           type: string
                         nextStep:
                           default: ""
@@ -679,6 +682,11 @@ spec:
                           description: How long a typical other rank waited for it, in microseconds.
                           format: double
                           type: number
+                        location:
+                          description: >-
+                            The deepest frame of the user's own code in which it lost the time, as
+                            `train.py:88 in log_metrics`, or else an annotation.
+                          type: string
                         node:
                           default: ""
                           description: Its node.

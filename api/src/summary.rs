@@ -29,7 +29,7 @@ pub struct Summary {
     /// The ranks that the others wait for, the worst first; at most 8.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stragglers: Vec<Straggler>,
-    /// The most important first; at most 12.
+    /// The costliest first, and caveats last; at most 12.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<Finding>,
 }
@@ -50,6 +50,10 @@ pub struct Straggler {
     pub delay_percent: f64,
     /// What it was doing instead, and whether its GPU was throttled or hot.
     pub cause: String,
+    /// The deepest frame of the user's own code in which it lost the time, as `train.py:88 in log_metrics`,
+    /// or else an annotation.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub location: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -62,8 +66,11 @@ pub struct Finding {
     /// The ranks that it concerns. Absent for the whole job.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub concerns: String,
-    /// What in the traces shows it.
+    /// What in the traces shows it, and how much of a step a fix could win at most.
     pub evidence: String,
     /// What to try.
     pub next_step: String,
+    /// The deepest frame of the user's own code, or else an annotation.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub location: String,
 }

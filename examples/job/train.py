@@ -35,9 +35,21 @@ class Batches(IterableDataset[torch.Tensor]):
             yield torch.randn(32, 64)
 
 
+class Model(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(64, 128), nn.GELU(), nn.Linear(128, 8))
+
+    def forward(self, batch: torch.Tensor) -> torch.Tensor:
+        with torch.profiler.record_function("forward"):
+            time.sleep(0.05)  # stands for the work of a large model
+            scores: torch.Tensor = self.layers(batch)
+        return scores
+
+
 def main() -> None:
     torch.set_num_threads(1)
-    model: nn.Module = nn.Sequential(nn.Linear(64, 128), nn.GELU(), nn.Linear(128, 8))
+    model: nn.Module = Model()
     if "WORLD_SIZE" in os.environ:
         dist.init_process_group("gloo")
         model = nn.parallel.DistributedDataParallel(model)
@@ -45,7 +57,6 @@ def main() -> None:
 
     for step, batch in enumerate(DataLoader(Batches(), batch_size=None)):
         with torch.profiler.record_function(f"example step {step}"):
-            time.sleep(0.05)  # stands for the work of a large model
             loss = nn.functional.cross_entropy(model(batch), batch[:, :8].argmax(dim=1))
             optimizer.zero_grad()
             torch.autograd.backward(loss)

@@ -6,5 +6,5 @@ mod cgroup;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     assert!(cgroup::parse(text).iter().all(|found| found.pod_uid.replace('-', "").len() == 32));
-    assert!(cgroup::memory_cgroup(text).is_none_or(|(_, path)| text.contains(path)));
+    assert!(cgroup::controlling(text, "memory").is_none_or(|(_, path)| text.contains(path)));
 });

@@ -167,7 +167,7 @@ impl Budget<'_> {
             Resource::EphemeralStorage => Reason::LowEphemeralStorage.because(cause),
             Resource::Volume => Reason::LowEphemeralStorage.with_remedy(
                 cause,
-                "Trace less, name a larger folder in KINETO_ONDEMAND_TRACE_DIR, or set ignoreHeadroom: true to \
+                "Trace less, name a larger folder in KINETO_ONDEMAND_TRACE_DIR, or use --ignore-headroom (ignoreHeadroom: true) to \
                  risk filling this one.",
             ),
         }

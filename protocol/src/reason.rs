@@ -161,10 +161,10 @@ impl Reason {
             Self::RankUnknown => "Choose among them with target.pids.",
             Self::ProcessGone => "Apply a new request for the process that took its place.",
             Self::LowMemory => {
-                "Trace less, raise the limit, or set ignoreHeadroom: true to risk an out-of-memory kill."
+                "Trace less, raise the limit, or use --ignore-headroom (ignoreHeadroom: true) to risk an out-of-memory kill."
             }
             Self::LowEphemeralStorage => {
-                "Trace less, raise the limit, or set ignoreHeadroom: true to risk an eviction."
+                "Trace less, raise the limit, or use --ignore-headroom (ignoreHeadroom: true) to risk an eviction."
             }
             Self::TraceFolderNotWritable => {
                 "Mount an emptyDir at /tmp, or mount one elsewhere and name it in KINETO_ONDEMAND_TRACE_DIR."

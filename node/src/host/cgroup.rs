@@ -59,12 +59,12 @@ fn is_hex(text: &str) -> bool {
     text.chars().all(|c| c.is_ascii_hexdigit())
 }
 
-/// From the text of `/proc/PID/cgroup`: the memory controller's folder below `/sys/fs/cgroup`,
+/// From the text of `/proc/PID/cgroup`: a controller's folder below `/sys/fs/cgroup`,
 /// and the process's path in it.
-pub fn memory_cgroup(text: &str) -> Option<(&'static str, &str)> {
+pub fn controlling<'a>(text: &'a str, controller: &'static str) -> Option<(&'static str, &'a str)> {
     let find =
         |name| hierarchies(text).find(|(names, _)| names.split(',').any(|n| n == name)).map(|(_, path)| path);
-    find("memory").map(|path| ("memory", path)).or_else(|| find("").map(|path| ("", path)))
+    find(controller).map(|path| (controller, path)).or_else(|| find("").map(|path| ("", path)))
 }
 
 #[cfg(test)]
@@ -120,8 +120,9 @@ mod tests {
 
     #[test]
     fn a_hybrid_node_has_its_memory_in_version_1() {
-        assert_eq!(memory_cgroup("0::/a\n4:memory:/b"), Some(("memory", "/b")));
-        assert_eq!(memory_cgroup("0::/a"), Some(("", "/a")));
+        assert_eq!(controlling("0::/a\n4:memory:/b", "memory"), Some(("memory", "/b")));
+        assert_eq!(controlling("3:cpuset:/c\n2:cpu,cpuacct:/b", "cpu"), Some(("cpu", "/b")));
+        assert_eq!(controlling("0::/a", "memory"), Some(("", "/a")));
     }
 
     proptest! {

@@ -10,7 +10,7 @@ use crate::host::process;
 pub const USE_DAEMON: &str = "KINETO_USE_DAEMON";
 
 /// The others are not kept: they hold the job's secrets.
-const KEPT: [&str; 17] = [
+const KEPT: [&str; 18] = [
     USE_DAEMON,
     "KINETO_IPC_SOCKET_DIR",
     "KINETO_ONDEMAND_TRACE_DIR",
@@ -18,6 +18,7 @@ const KEPT: [&str; 17] = [
     "CUDA_INJECTION64_PATH",
     "RANK",
     "LOCAL_RANK",
+    "WORLD_SIZE",
     "SLURM_PROCID",
     "OMPI_COMM_WORLD_RANK",
     "PMI_RANK",

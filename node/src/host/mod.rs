@@ -4,6 +4,7 @@
 //! it through the [`watchdog`], or on a thread that serves only that process and holds no lock.
 
 pub mod cgroup;
+pub mod cgroup_files;
 pub mod devices;
 pub mod environment;
 pub mod folder;

@@ -110,13 +110,15 @@ fn shorten(report: &Report) -> Summary {
         delay_us: found.delay_us,
         delay_percent: found.delay_percent,
         cause: text(&found.gpu.iter().fold(found.cause.clone(), |cause, gpu| format!("{cause} {gpu}"))),
+        location: text(found.location.as_deref().unwrap_or_default()),
     };
     let finding = |found: &gputrace_analysis::Finding| Finding {
-        kind: format!("{:?}", found.kind),
+        kind: found.kind.name(),
         title: text(&found.title),
         concerns: text(&found.subjects()),
-        evidence: text(&found.evidence),
+        evidence: text(&gputrace_analysis::render::evidence(found)),
         next_step: text(&found.next_step),
+        location: text(found.location.as_deref().unwrap_or_default()),
     };
     Summary {
         verdict: text(&report.verdict),

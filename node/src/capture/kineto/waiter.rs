@@ -171,8 +171,8 @@ impl Waiter {
         drop(claim);
         // Not for a trace that an earlier agent stored: a digest that killed it must not kill this one.
         if let Some(Outcome::Stored(_, Some(contents))) = &outcome {
-            let samples = sampling.map(|sampling| sampling.finish(contents));
-            digestion::digest(&tools.store, &tools.node, &self.address, &self.process, samples.as_ref());
+            let surroundings = sampling.map(|sampling| sampling.finish(contents)).unwrap_or_default();
+            digestion::digest(&tools.store, &tools.node, &self.address, &self.process, &surroundings);
         }
         (outcome, unfinished)
     }
@@ -221,8 +221,9 @@ impl Waiter {
                 (Err(error), _) | (_, Err(error)) => return Some(collection::unreadable(&error).into()),
             };
             if sampling.is_none() && file != FileState::Absent {
-                *sampling = Sampling::start(&tools.gpus, self.id.pid);
+                *sampling = Some(Sampling::start(&tools.gpus, self.id.pid));
             }
+            let next_sample = sampling.as_mut().and_then(Sampling::read);
             let deadline = self.note(polls.handed, file).continue_value()?;
             let is_metered = self.order.purpose == Purpose::Pacing && file != FileState::Absent;
             let next_reading = is_metered.then(|| meter.read()).flatten();
@@ -238,7 +239,7 @@ impl Waiter {
             };
             match verdict::next(&seen, Timestamp::now()) {
                 Next::Wait(until) => {
-                    let wake = until.into_iter().chain(deadline).chain(next_reading).min();
+                    let wake = until.into_iter().chain(deadline).chain(next_reading).chain(next_sample).min();
                     exited = self.wakeup.wait(&pidfd, wake.map(|time| since(Timestamp::now(), time)));
                 }
                 Next::Probe => last_probe = Some(self.offer_probe(folder, &probe, last_probe)),

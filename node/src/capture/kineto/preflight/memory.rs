@@ -8,9 +8,7 @@ use gputrace_kineto::HostPid;
 use gputrace_protocol::{Limit, Resource};
 
 use crate::capture::kineto::preflight::limits::limit;
-use crate::host::cgroup::memory_cgroup;
-use crate::host::namespace::within;
-use crate::host::process;
+use crate::host::cgroup_files::{cgroups, field};
 use crate::host::space::MIB;
 
 /// The node's memory at one moment, less what the traces under way may still take.
@@ -32,7 +30,7 @@ impl<'a> Memory<'a> {
         let (mut claimed_on_node, mut claimed) = (0_u64, BTreeMap::<_, u64>::new());
         for (pid, bytes) in claims {
             claimed_on_node = claimed_on_node.saturating_add(bytes);
-            for cgroup in cgroups(pid).into_iter().flatten() {
+            for cgroup in cgroups(pid, "memory").into_iter().flatten() {
                 let sum = claimed.entry(cgroup).or_default();
                 *sum = sum.saturating_add(bytes);
             }
@@ -42,7 +40,7 @@ impl<'a> Memory<'a> {
 
     /// The limits above a process, and whether those of its cgroups could be read.
     pub fn limits(&mut self, pid: HostPid) -> (Vec<Limit>, bool) {
-        let chain = cgroups(pid);
+        let chain = cgroups(pid, "memory");
         let of_node = self.available.map(|unused| {
             less_claims(
                 limit(self.node, "node", Resource::Memory, unused, "on the node".into()),
@@ -70,22 +68,6 @@ fn less_claims(limit: Limit, claimed: u64) -> Limit {
 /// Version 1 of cgroups writes no limit as a number above this.
 const UNLIMITED: u64 = 1 << 60;
 
-/// The folders of the process's memory cgroup and of those above it.
-fn cgroups(pid: HostPid) -> Option<Vec<PathBuf>> {
-    // In a pod we see only our own part of the tree, so look through the eyes of the node's init.
-    let as_init = within(HostPid(1), "cgroup", || process::read(pid, "cgroup"));
-    let (root, text) = match as_init {
-        Ok(text) => ("/proc/1/root/sys/fs/cgroup", text),
-        Err(_) => ("/sys/fs/cgroup", process::read(pid, "cgroup").ok()?),
-    };
-    let (controller, path) = memory_cgroup(&text).filter(|(_, path)| !path.contains("/.."))?;
-    let root = Path::new(root).join(controller);
-    // A container's own mount begins at its cgroup, so the whole path need not exist.
-    let own = root.join(path.trim_start_matches('/'));
-    own.is_dir()
-        .then(|| own.ancestors().take_while(|folder| folder.starts_with(&root)).map(Path::to_owned).collect())
-}
-
 /// The limit, and the use less the cache that the kernel would drop before it kills.
 fn limit_and_use(cgroup: &Path) -> Option<(u64, u64)> {
     let read = |name: &str| fs::read_to_string(cgroup.join(name)).ok();
@@ -102,13 +84,6 @@ fn limit_and_use(cgroup: &Path) -> Option<(u64, u64)> {
     };
     let stat = read("memory.stat")?;
     Some((limit, used.saturating_sub(cache.iter().filter_map(|name| field(&stat, name)).sum())))
-}
-
-fn field(text: &str, name: &str) -> Option<u64> {
-    text.lines().find_map(|line| {
-        let mut words = line.split_whitespace();
-        (words.next() == Some(name)).then(|| words.next()?.parse().ok())?
-    })
 }
 
 #[cfg(test)]

@@ -108,7 +108,7 @@ impl StorageUse {
 fn too_slow() -> Failure {
     Reason::LowEphemeralStorage.with_remedy(
         "The agent could not count the pod's files in time, so it cannot tell how near the pod is to its storage limit",
-        "Apply a new request, since a second count is often quicker, or set ignoreHeadroom: true to risk an eviction.",
+        "Apply a new request, since a second count is often quicker, or use --ignore-headroom (ignoreHeadroom: true) to risk an eviction.",
     )
 }
 
