@@ -191,3 +191,32 @@ fn a_merge_that_a_signal_ends_leaves_no_file() {
         assert_eq!((files(), ended.code()), (0, Some(status)));
     }
 }
+
+#[test]
+fn diff_fails_only_past_its_limit() {
+    let root = job();
+    for (name, step, marks) in [("fast", 1000, 8), ("slow", 1200, 8), ("stepless", 1000, 0)] {
+        let mark = |index| json!({"ph": "X", "cat": "user_annotation", "name": "ProfilerStep#1", "ts": index * step, "dur": step});
+        let work = json!({"ph": "X", "cat": "kernel", "name": "gemm", "ts": 1, "dur": 8 * step - 1});
+        let events: Vec<_> = (0..marks).map(mark).chain([work]).collect();
+        fs::write(root.path().join(format!("{name}.json")), json!({"traceEvents": events}).to_string())
+            .unwrap();
+    }
+    let cases = [
+        ("fast.json slow.json", 0),
+        ("fast.json slow.json --fail-over 10%", 3),
+        ("fast.json slow.json --fail-over 25", 0),
+        ("slow.json fast.json --fail-over 10%", 0),
+        ("fast.json stepless.json --fail-over 10%", 1),
+        ("fast.json slow.json --fail-over much", 2),
+    ];
+    for (arguments, status) in cases {
+        let output = command(root.path(), &format!("diff {arguments}")).output().unwrap();
+        assert_eq!(output.status.code(), Some(status), "{arguments}");
+    }
+    let (ok, _, errors) = run(root.path(), "diff fast.json nightly");
+    assert!(
+        !ok && errors.contains("nightly is no file or folder, and cannot be read as a request"),
+        "{errors}"
+    );
+}

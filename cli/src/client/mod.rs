@@ -7,4 +7,6 @@ pub mod manifest;
 pub mod new_request;
 pub mod progress;
 pub mod refusal;
+pub mod report;
+pub mod runtime;
 mod transfer;

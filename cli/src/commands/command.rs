@@ -2,8 +2,9 @@
 
 use std::process::ExitCode;
 
-use super::{completion, doctor, get, nodes, ps, requests, run, runs, top};
+use super::{completion, diff, doctor, get, nodes, ps, requests, run, runs, top};
 use crate::client::cluster::ClusterFlags;
+use crate::client::runtime::block_on;
 use crate::offline::command::OfflineCommand;
 use crate::ui::server::Ui;
 
@@ -31,6 +32,8 @@ pub enum Command {
     Ui(Ui),
     #[command(flatten)]
     Offline(OfflineCommand),
+    /// Say what got slower between two traces, folders of them, or requests.
+    Diff(diff::Diff),
     /// Print a script for shell completion.
     Completion(completion::Completion),
     #[command(name = "__complete", hide = true, disable_help_flag = true)]
@@ -42,6 +45,7 @@ impl Command {
     pub fn run(self, flags: &ClusterFlags, grammar: fn() -> clap::Command) -> anyhow::Result<ExitCode> {
         let succeeded = match self {
             Self::Offline(command) => return command.run(),
+            Self::Diff(command) => return command.run(flags),
             Self::Completion(command) => command.run(grammar()),
             Self::Complete(command) => command.run(grammar()),
             Self::Run(command) => return block_on(command.run(flags)),
@@ -57,15 +61,4 @@ impl Command {
         };
         succeeded.map(|()| ExitCode::SUCCESS)
     }
-}
-
-/// Runs a command that needs the network, on a runtime of its own.
-fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    // An error only says that one is installed already.
-    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(2)
-        .enable_all()
-        .build()?
-        .block_on(Box::pin(work))
 }

@@ -3,6 +3,7 @@
 pub mod command;
 mod completion;
 mod delivery;
+mod diff;
 mod doctor;
 mod get;
 mod nodes;

@@ -2,16 +2,14 @@
 
 use std::process::ExitCode;
 
-use super::{analyze, diff, merge};
+use super::{analyze, merge};
 
 #[derive(clap::Subcommand)]
 pub enum OfflineCommand {
-    /// Say how idle the GPUs were, why, and which rank holds the others back
+    /// Say where a step's time goes, and which rank holds the others back
     Analyze(analyze::Arguments),
     /// Put the traces of many ranks on one timeline, for Perfetto
     Merge(merge::Arguments),
-    /// Say what got slower between two traces, or two folders of them
-    Diff(diff::Arguments),
 }
 
 impl OfflineCommand {
@@ -20,7 +18,6 @@ impl OfflineCommand {
         match self {
             Self::Analyze(arguments) => analyze::run(&arguments),
             Self::Merge(arguments) => merge::run(arguments),
-            Self::Diff(arguments) => diff::run(arguments),
         }
     }
 }

@@ -104,6 +104,9 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         merged.traces,
         merged.events
     ));
+    for note in &merged.notes {
+        output::note(format_args!("warning: {note}"));
+    }
     if merged.events > MAX_EVENTS_FOR_A_BROWSER {
         output::note(
             "warning: a browser may not hold so much. Cut it down with --ranks, --from, --to or --categories.",

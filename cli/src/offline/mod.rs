@@ -2,7 +2,6 @@
 
 mod analyze;
 pub mod command;
-mod diff;
 mod draft;
 mod merge;
-mod output;
+pub mod output;

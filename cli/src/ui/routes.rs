@@ -156,7 +156,7 @@ impl Dashboard {
             }
             (Source::Disk(disk), ["traces", "disk", id, file]) => {
                 let wanted = FileChoice::of(file);
-                files::serve("traces", wanted.clone(), disk.files(id, &wanted)?, None).await?
+                files::serve("traces", wanted.clone(), disk.files(id, &wanted).await?, None).await?
             }
             _ => bail!(Refusal::new(404, "There is no such page.")),
         })

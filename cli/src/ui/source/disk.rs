@@ -1,4 +1,4 @@
-//! The models of `ui DIR`. Each folder with traces in it is one capture.
+//! The models of `ui DIR`. Each folder with traces in it is one capture, or one node's part of one.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
-use gputrace_analysis::{Report, analyze_files, find_traces};
+use gputrace_analysis::{FindingKind, Report, analyze_files, find_traces};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
@@ -63,15 +63,34 @@ impl DiskSource {
             .collect())
     }
 
-    fn folder(&self, id: &str) -> anyhow::Result<Folder> {
-        self.folders()?
-            .into_iter()
-            .find(|folder| folder.id == id)
-            .context(Refusal::new(404, "That folder has no traces any more."))
+    /// The folder, or its parent if the folders beside it hold the rest of its job.
+    async fn folder(&self, wanted: &str) -> anyhow::Result<Folder> {
+        let mut all = self.folders()?;
+        let place = all.iter().position(|folder| folder.id == wanted);
+        let own = all.remove(place.context(Refusal::new(404, "That folder has no traces any more."))?);
+        let (report, parent) = (self.report(&own).await, Path::new(&own.path).parent().unwrap_or(&self.root));
+        let beside = all.iter().filter(|other| Path::new(&other.path).parent() == Some(parent));
+        let mut traces: Vec<_> = beside.chain([&own]).flat_map(|folder| folder.traces.clone()).collect();
+        traces.sort();
+        let lacks_ranks = report.findings.iter().any(|finding| {
+            matches!(finding.kind, FindingKind::PartialComparison | FindingKind::CannotCompare)
+        });
+        // Without a world size, the first ranks of a job look like all of it.
+        let size = report.jobs.first().and_then(|job| job.world_size);
+        let may_fit = size.is_none_or(|size| lacks_ranks && traces.len() <= 2 * size as usize);
+        if traces.len() == own.traces.len()
+            || !may_fit
+            || report.traces.iter().all(|trace| trace.rank.is_none())
+        {
+            return Ok(own);
+        }
+        let whole = Folder { id: own.id.clone(), path: parent.display().to_string(), traces };
+        let is_one_job = matches!(&self.report(&whole).await.jobs[..], [job] if job.compared);
+        Ok(if is_one_job { whole } else { own })
     }
 
-    pub fn files(&self, folder: &str, wanted: &FileChoice) -> anyhow::Result<Vec<PathBuf>> {
-        Ok(self.folder(folder)?.traces.into_iter().filter(|path| wanted.includes(&id(path))).collect())
+    pub async fn files(&self, folder: &str, wanted: &FileChoice) -> anyhow::Result<Vec<PathBuf>> {
+        Ok(self.folder(folder).await?.traces.into_iter().filter(|path| wanted.includes(&id(path))).collect())
     }
 
     /// Analyzes a folder's traces, unless they are as they were last time.
@@ -82,19 +101,19 @@ impl DiskSource {
             .map(|path| (path.clone(), path.metadata().and_then(|found| found.modified()).ok()))
             .collect();
         let mut reports = self.reports.lock().await;
-        if let Some((_, report)) = reports.get(&folder.id).filter(|(known, _)| *known == version) {
+        if let Some((_, report)) = reports.get(&folder.path).filter(|(known, _)| *known == version) {
             return Arc::clone(report);
         }
         let report = Arc::new(tokio::task::block_in_place(|| analyze_files(&folder.traces, LISTED_NAMES)));
-        reports.insert(folder.id.clone(), (version, Arc::clone(&report)));
+        reports.insert(folder.path.clone(), (version, Arc::clone(&report)));
         report
     }
 
     pub async fn trace(&self, folder: &str, compare: &str) -> anyhow::Result<TraceModel> {
-        let folder = self.folder(folder)?;
+        let folder = self.folder(folder).await?;
         let (report, mut diff) = (self.report(&folder).await, None);
         if !compare.is_empty() {
-            diff = Some(gputrace_analysis::diff(&*self.report(&self.folder(compare)?).await, &report));
+            diff = Some(gputrace_analysis::diff(&*self.report(&self.folder(compare).await?).await, &report));
         }
         let known: HashMap<_, _> =
             report.traces.iter().map(|trace| (Path::new(&trace.file), trace)).collect();
@@ -111,7 +130,10 @@ impl DiskSource {
             earlier: self
                 .folders()?
                 .into_iter()
-                .filter(|other| other.id != folder.id)
+                .filter(|other| {
+                    other.traces.iter().all(|trace| folder.traces.binary_search(trace).is_err())
+                        && other.id != folder.id
+                })
                 .map(|other| Choice { value: other.id, label: other.path })
                 .collect(),
             title: folder.path,

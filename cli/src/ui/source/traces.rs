@@ -4,10 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use futures::{StreamExt, stream};
-use gputrace_analysis::{Digested, Report};
-use gputrace_api::{GpuTraceRequest, GpuTraceRequestStatus as Status};
-use gputrace_protocol::Reason;
+use gputrace_analysis::Report;
+use gputrace_api::GpuTraceRequest;
 use kube::ResourceExt;
 use tempfile::TempDir;
 
@@ -16,13 +14,13 @@ use crate::client::cluster::call;
 use crate::client::download::{self, Progress};
 use crate::client::manifest::{Manifest, StoredTrace};
 use crate::client::refusal::Refusal;
+use crate::client::report::{self, Fetched};
 use crate::output::explain;
 use crate::ui::files::FileChoice;
 use crate::ui::models::{Choice, FileRow, TraceModel};
 use crate::ui::query::Query;
 
 const REPORTS_KEPT: usize = 4;
-const DIGESTS_AT_ONCE: usize = 8;
 
 impl ClusterSource {
     /// Gives the request, unless it is deleted, and its stored traces.
@@ -62,6 +60,7 @@ impl ClusterSource {
         if is_finished && !traces.is_empty() {
             (model.report, model.report_error) =
                 split(self.report(namespace, request.as_ref(), &traces).await);
+            keep_the_full_verdict(&mut model, request.as_ref());
             let others =
                 self.requests(&Query { namespace: Some(namespace.into()), ..Query::default() }).await?.items;
             let is_earlier = |other: &&GpuTraceRequest| {
@@ -105,7 +104,7 @@ impl ClusterSource {
         Ok(TraceModel { request, files: traces.into_iter().map(row).collect(), ..model })
     }
 
-    /// Analyzes the job from the agents' digests, so that no trace has to be downloaded.
+    /// Gives the request's report, which is kept for the next few pages.
     async fn report(
         &self,
         namespace: &str,
@@ -116,40 +115,9 @@ impl ClusterSource {
         if let Some((_, report)) = self.reports.lock().await.iter().find(|(known, _)| *known == key) {
             return Ok(Arc::clone(report));
         }
-        let gateway = self.gateway(namespace).await;
-        let fetch = |trace: StoredTrace| {
-            let gateway = Arc::clone(&gateway);
-            async move { (trace.digest(&gateway).await, trace.key.file) }
-        };
-        let (mut found, mut errors, mut is_final) = (Vec::new(), Vec::new(), true);
-        for (digested, file) in
-            stream::iter(traces.to_vec()).map(fetch).buffered(DIGESTS_AT_ONCE).collect::<Vec<_>>().await
-        {
-            match digested {
-                Ok(digested) => found.extend(digested.digest.is_some().then_some((file, digested))),
-                Err(error) => {
-                    is_final &= Refusal::code_of(&error) == Some(410);
-                    errors.push((file, error));
-                }
-            }
-        }
-        if found.is_empty() && !errors.is_empty() {
-            return Err(errors.remove(0).1);
-        }
-        for entry in request.iter().flat_map(|request| &request.status).flat_map(Status::current_entries) {
-            for trace in entry.traces.iter().filter(|trace| trace.reason == Some(Reason::NothingRecorded)) {
-                let context = gputrace_analysis::Context {
-                    rank: trace.rank,
-                    node: Some(entry.name.clone()),
-                    pod: Some(trace.pod.clone()),
-                    ..Default::default()
-                };
-                found.push((String::new(), Digested { context, digest: None }));
-            }
-        }
-        let members: Vec<_> = found.iter().map(|(file, found)| found.member(file)).collect();
-        let errors = errors.iter().map(|(file, error)| format!("{file}: {}", explain(error))).collect();
-        let report = Arc::new(Report { errors, ..gputrace_analysis::analyze(&members) });
+        let Fetched { report, is_final } =
+            report::fetch(&*self.gateway(namespace).await, request, traces).await?;
+        let report = Arc::new(report);
         if is_final {
             let mut reports = self.reports.lock().await;
             reports.push_front((key, Arc::clone(&report)));
@@ -174,5 +142,19 @@ impl ClusterSource {
             bail!("{error}");
         }
         Ok((folder, results.into_iter().filter_map(|result| result.file).collect()))
+    }
+}
+
+/// A report that lacks some digests must not contradict the status, which was made from more.
+fn keep_the_full_verdict(model: &mut TraceModel, request: Option<&GpuTraceRequest>) {
+    let summary = request.and_then(|request| request.status.as_ref()?.summary.as_ref());
+    let (Some(report), Some(summary)) = (&mut model.report, summary) else { return };
+    let analyzed: usize = report.jobs.iter().map(|job| job.traces).sum();
+    if usize::try_from(summary.traces).is_ok_and(|all| all > analyzed) {
+        Arc::make_mut(report).verdict.clone_from(&summary.verdict);
+        model.report_error = Some(format!(
+            "The verdict is the request's own, from all {} traces. The rest of this page rests on only {analyzed} of them.",
+            summary.traces
+        ));
     }
 }
