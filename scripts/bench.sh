@@ -3,7 +3,7 @@
 #
 #   bench.sh [PART]    the default is all of them
 #
-# The parts: daemon, cost, price, latency, share, size, stragglers, dashboard, analysis, drops, scale NODES RANKS PODS.
+# The parts: daemon, cost, price, latency, share, size, stragglers, dashboard, analysis, verdicts, drops, scale NODES RANKS PODS.
 # DYNOLOG names a dynolog binary to measure beside the agent.
 set -euo pipefail
 export GPUTRACE_PROFILE=release
@@ -52,6 +52,15 @@ bench_analysis() {
     python3 scripts/bench_analysis.py "$BUILD" "$DEV/viewers" "$GPUTRACE_TEST_TRACES/single/a100-nccl-35mb.json.gz"
 }
 
+bench_verdicts() {
+    cargo build --locked --release --workspace --example score
+    "$BUILD/examples/score"
+    local jobs=${GPUTRACE_TEST_TRACES-}/../cases/jobs
+    [[ -d $jobs ]] || { echo "skipped: the real jobs, because GPUTRACE_TEST_TRACES has no ../cases/jobs" && return; }
+    scripts/install.sh torch-newest
+    isolated python3 scripts/bench_verdicts.py "$BUILD/kubectl-gputrace" "$DEV/torch-newest/bin/python" "$jobs"
+}
+
 bench_drops() { isolated "$BUILD/gputrace-bench" drops "$DEV/pytorch/bin/python"; }
 
 bench_scale() {
@@ -82,6 +91,7 @@ else
     (bench_stragglers)
     (bench_dashboard)
     (bench_analysis)
+    (bench_verdicts)
     (bench_drops)
     (bench_scale 13 8 1000)
     (bench_scale 128 8 10000)

@@ -22,7 +22,7 @@ analysis = TraceAnalysis(trace_dir=sys.argv[1])
 print(analysis.get_temporal_breakdown(visualize=False))
 print(analysis.get_comm_comp_overlap(visualize=False))
 """
-CPU_TARGET, MEMORY_TARGET = 30, 10
+CPU_TARGET, MEMORY_TARGET = 60, 15
 
 
 def measure(viewers: Path, command: list[str | Path]) -> tuple[float, float]:
@@ -67,6 +67,11 @@ def main() -> None:
     parser.add_argument("trace", type=Path, help="a gzipped trace with NCCL kernels")
     parser.add_argument("--sizes", type=int, nargs="+", default=[1, 10, 58], help="multiples of the trace")
     parser.add_argument("--runs", type=int, default=5, help="at size 1; larger traces run once")
+    parser.add_argument(
+        "--tracelens",
+        default=os.environ.get("GPUTRACE_BENCH_TRACELENS"),
+        help="the path of TraceLens_generate_perf_report_pytorch, to measure that too",
+    )
     options = parser.parse_args()
 
     text = gzip.decompress(options.trace.read_bytes())
@@ -87,6 +92,15 @@ def main() -> None:
             # Beyond this, HTA needs more memory than most machines have.
             if size <= 10:
                 commands["HTA"] = [options.viewers / "bin/python", "-c", HTA, folder]
+            if size == 1 and options.tracelens:
+                tables = Path(folder, ".tables")
+                commands["TraceLens"] = [
+                    options.tracelens,
+                    "--profile_json_path",
+                    trace,
+                    "--output_csvs_dir",
+                    tables,
+                ]
             runs = [
                 {name: measure(options.viewers, command) for name, command in commands.items()}
                 for _ in range(options.runs if size == 1 else 1)

@@ -20,5 +20,5 @@ ruff check .
 ruff format --check .
 python3 -B scripts/import_cycles_test.py
 scripts/import_cycles.py
-mypy --strict --python-version 3.10 --exclude gpu_check/jobs scripts
-mypy --strict --python-executable "$DEV/pytorch/bin/python" examples scripts/gpu_check/jobs
+mypy --strict --python-version 3.10 --exclude 'gpu_check/jobs|verdicts/' scripts
+mypy --strict --python-executable "$DEV/pytorch/bin/python" examples scripts/gpu_check/jobs scripts/verdicts

@@ -47,6 +47,9 @@ impl<'a> Event<'a> {
     /// Scans the object at the start of `text`.
     #[inline]
     pub fn scan(text: &'a [u8]) -> Result<Self, Fault> {
+        if let Some(event) = Self::scan_usual_layout(text) {
+            return Ok(event);
+        }
         let mut event = Self::default();
         let end = json::object(text, 0, |key, at| {
             let end = if key == b"args" && text.get(at) == Some(&b'{') {
@@ -70,6 +73,40 @@ impl<'a> Event<'a> {
         })?;
         event.text = &text[..end];
         Ok(event)
+    }
+
+    /// Scans a complete event in the very layout that most releases of libkineto write, which spares looking for each key.
+    #[inline]
+    fn scan_usual_layout(text: &'a [u8]) -> Option<Self> {
+        #[allow(clippy::inline_always, reason = "only then is `before` compared as a constant")]
+        #[inline(always)]
+        fn value_after<'a, const N: usize>(
+            text: &'a [u8],
+            at: &mut usize,
+            before: &[u8; N],
+        ) -> Option<&'a [u8]> {
+            let start = (text.get(*at..)?.first_chunk()? == before).then_some(*at + N)?;
+            *at = json::value(text, start, 3).ok()?;
+            Some(&text[start..*at])
+        }
+        const BEFORE_ARGUMENTS: &[u8] = b",\n    \"args\": {";
+        const END: &[u8] = b"\n  }";
+        let at = &mut 0;
+        let mut event = Self {
+            ph: b"X",
+            cat: unquoted(value_after(text, at, b"{\n    \"ph\": \"X\", \"cat\": ")?),
+            name: unquoted(value_after(text, at, b", \"name\": ")?),
+            pid: value_after(text, at, b", \"pid\": ")?,
+            tid: value_after(text, at, b", \"tid\": ")?,
+            ts: value_after(text, at, b",\n    \"ts\": ")?,
+            dur: value_after(text, at, b", \"dur\": ")?,
+            ..Self::default()
+        };
+        let start = text[*at..].starts_with(BEFORE_ARGUMENTS).then_some(*at + BEFORE_ARGUMENTS.len() - 1)?;
+        let end = event.scan_arguments(text, start).ok()?;
+        event.args = &text[start..end];
+        event.text = text[end..].starts_with(END).then(|| &text[..end + END.len()])?;
+        Some(event)
     }
 
     #[inline]
@@ -147,22 +184,39 @@ pub(crate) fn small_number(value: &[u8]) -> Option<u32> {
 /// Decimal microseconds, to the nearest nanosecond. A float would lose the fraction of an epoch time.
 #[inline]
 pub(crate) fn nanoseconds(value: &[u8]) -> Option<i64> {
-    // As libkineto writes it: three decimals, and too few digits to overflow.
-    if let [whole @ .., b'.', a, b, c] = value
-        && (1..=15).contains(&whole.len())
-    {
-        let (mut nanos, mut is_plain) = (0_i64, true);
-        for byte in whole.iter().chain([a, b, c]) {
-            is_plain &= byte.is_ascii_digit();
-            nanos = nanos * 10 + i64::from(byte & 0xf);
-        }
-        if is_plain {
-            return Some(nanos);
-        }
-    }
-    any_nanoseconds(value)
+    // As libkineto writes it: three decimals or none, and too few digits to overflow.
+    let (whole, fraction) = match value {
+        [whole @ .., b'.', _, _, _] => (whole, &value[value.len() - 3..]),
+        whole => (whole, &b"0"[..]),
+    };
+    let plain = || i64::try_from(whole_number(whole)? * 1000 + whole_number(fraction)?).ok();
+    plain().or_else(|| any_nanoseconds(value))
 }
 
+/// Up to 16 digits, eight at a time.
+#[inline]
+fn whole_number(mut digits: &[u8]) -> Option<u64> {
+    const ONES: u64 = u64::MAX / 255;
+    if !(1..=16).contains(&digits.len()) {
+        return None;
+    }
+    let (mut number, mut strays) = (0_u64, 0);
+    while let Some((eight, rest)) = digits.split_first_chunk() {
+        let word = u64::from_le_bytes(*eight) ^ (ONES * 0x30);
+        strays |= (word.wrapping_add(ONES * 0x76) | word) & (ONES * 0x80);
+        // Each step joins neighbours: digits into pairs, pairs into fours, and fours into the eight.
+        let pairs = (word.wrapping_mul((10 << 8) + 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+        let fours = (pairs.wrapping_mul((100 << 16) + 1) >> 16) & 0x0000_ffff_0000_ffff;
+        (number, digits) = (number * 100_000_000 + (fours.wrapping_mul((10_000 << 32) + 1) >> 32), rest);
+    }
+    for digit in digits {
+        strays |= u64::from(!digit.is_ascii_digit());
+        number = number * 10 + u64::from(digit & 0xf);
+    }
+    (strays == 0).then_some(number)
+}
+
+#[cold]
 fn any_nanoseconds(value: &[u8]) -> Option<i64> {
     let (sign, text) = match unquoted(value) {
         [b'-', rest @ ..] => (-1, rest),

@@ -3,6 +3,8 @@
 //! Each function takes the position of a value's first byte, and returns the one after its last.
 #![allow(clippy::inline_always, reason = "a call costs as much as scanning a short value")]
 
+use wide::i8x16;
+
 use super::limits::MAX_DEPTH;
 
 const ONES: u64 = u64::MAX / 255;
@@ -22,6 +24,11 @@ pub(crate) fn byte(text: &[u8], at: usize) -> Result<u8, Fault> {
     text.get(at).copied().ok_or(Fault::Short)
 }
 
+#[inline(always)]
+fn sixteen(text: &[u8], at: usize) -> Option<i8x16> {
+    Some(i8x16::from_array(text.get(at..)?.first_chunk()?.map(u8::cast_signed)))
+}
+
 /// The next byte that is not white space, and its position.
 #[inline(always)]
 pub(crate) fn token(text: &[u8], mut at: usize) -> Result<(u8, usize), Fault> {
@@ -31,26 +38,29 @@ pub(crate) fn token(text: &[u8], mut at: usize) -> Result<(u8, usize), Fault> {
             return Ok((next, at));
         }
         at += 1;
+        // An indentation, all at once.
+        if let Some(bytes) = sixteen(text, at) {
+            at += bytes.simd_eq(i8x16::splat(0x20)).to_bitmask().trailing_ones() as usize;
+        }
     }
 }
 
 #[inline(always)]
 pub(crate) fn string(text: &[u8], mut at: usize) -> Scan {
     at += 1;
-    // Eight bytes at a time, up to a quote, a backslash, a control byte or a byte beyond ASCII.
-    while let Some(chunk) = text.get(at..).and_then(<[u8]>::first_chunk) {
-        let word = u64::from_le_bytes(*chunk);
-        let quote = (word ^ (ONES * 0x22)).wrapping_sub(ONES);
-        let backslash = (word ^ (ONES * 0x5c)).wrapping_sub(ONES);
-        let special = (quote | backslash | word.wrapping_sub(ONES * 0x20) | word) & (ONES * 0x80);
+    // Sixteen bytes at a time, up to a quote, a backslash, a control byte or a byte beyond ASCII, which is negative.
+    while let Some(bytes) = sixteen(text, at) {
+        let quotes = bytes.simd_eq(i8x16::splat(0x22));
+        let special =
+            (quotes | bytes.simd_eq(i8x16::splat(0x5c)) | bytes.simd_lt(i8x16::splat(0x20))).to_bitmask();
         if special != 0 {
-            at += special.trailing_zeros() as usize / 8;
-            if text[at] == b'"' {
-                return Ok(at + 1);
+            let first = special.trailing_zeros();
+            if quotes.to_bitmask().trailing_zeros() == first {
+                return Ok(at + first as usize + 1);
             }
             break;
         }
-        at += 8;
+        at += 16;
     }
     rest_of_string(text, at)
 }

@@ -9,7 +9,7 @@ use super::host::Host;
 use super::kernel_names::KernelKind;
 use super::launches::Launches;
 use super::roles::Role;
-use super::spans::{Coverage, both, length, micros};
+use super::spans::{Coverage, both, length, micros, union_of};
 use crate::digest::compute::{Class, Compute, Phase, Product};
 use crate::statistics::{median, rounded, share};
 
@@ -83,8 +83,7 @@ fn around<T: Copy>(sets: &[(Coverage, T)], time: i64) -> Option<T> {
 fn operator_times<T: Copy + Ord>(host: &Host, kinds: &[(Role, T)], rest: T) -> BTreeMap<T, f64> {
     let (mut times, mut before) = (BTreeMap::new(), 0);
     for (index, &(_, kind)) in kinds.iter().enumerate() {
-        let so_far =
-            super::spans::joined(kinds[..=index].iter().map(|&(role, _)| host.spans(role)).kmerge(), 0);
+        let so_far = union_of(kinds[..=index].iter().map(|&(role, _)| host.spans(role)));
         let so_far = length(both(so_far, host.operators.iter()));
         times.insert(kind, micros(so_far - before));
         before = so_far;

@@ -3,13 +3,11 @@
 use std::collections::BTreeMap;
 use std::mem;
 
-use itertools::Itertools;
-
 use super::collectives::{Collectives, Label};
 use super::kernel_names::KernelKind;
 use super::names::Names;
 use super::sample::Sample;
-use super::spans::{Sorted, Span, Spans, extend, joined, union};
+use super::spans::{Sorted, Span, Spans, extend, union, union_of};
 use crate::read::event::{Category, Event, parsed, small_number};
 
 /// Further GPUs of one process share the last account.
@@ -189,10 +187,10 @@ impl Device {
 
     /// When any of the GPUs had work of one kind.
     pub fn on_any_gpu(&self, kind: fn(&Gpu) -> &Spans) -> impl Sorted {
-        joined(self.gpus.iter().map(|gpu| kind(gpu).iter()).kmerge(), 0)
+        union_of(self.gpus.iter().map(move |gpu| kind(gpu).iter()))
     }
 
     pub fn busy(&self) -> impl Sorted {
-        joined(self.gpus.iter().map(Gpu::busy).kmerge(), 0)
+        union_of(self.gpus.iter().map(Gpu::busy))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{iter, mem};
 
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 
 /// A start and an end, in nanoseconds.
 pub(crate) type Span = (i64, i64);
@@ -58,7 +58,7 @@ impl Spans {
     }
 
     pub fn iter(&self) -> impl Sorted {
-        joined(self.runs.iter().map(|run| unpack(run)).kmerge(), 0)
+        union_of(self.runs.iter().map(|run| unpack(run)))
     }
 }
 
@@ -100,6 +100,14 @@ pub(super) fn joined(spans: impl Iterator<Item = Span>, tolerance: i64) -> impl 
 
 pub(super) fn union(a: impl Sorted, b: impl Sorted) -> impl Sorted {
     joined(a.merge(b), 0)
+}
+
+pub(super) fn union_of<S: Sorted>(sets: impl Iterator<Item = S>) -> impl Sorted {
+    // Mostly there is one, which needs no merging.
+    match sets.exactly_one() {
+        Ok(only) => Either::Left(only),
+        Err(sets) => Either::Right(joined(sets.kmerge(), 0)),
+    }
 }
 
 pub(super) fn both(a: impl Sorted, b: impl Sorted) -> impl Sorted {
