@@ -69,7 +69,6 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=5, help="at size 1; larger traces run once")
     parser.add_argument(
         "--tracelens",
-        default=os.environ.get("GPUTRACE_BENCH_TRACELENS"),
         help="the path of TraceLens_generate_perf_report_pytorch, to measure that too",
     )
     options = parser.parse_args()

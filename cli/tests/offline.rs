@@ -2,12 +2,14 @@
 #![cfg(test)]
 
 use std::fs;
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
 use std::path::Path;
-use std::process::{Command, Output};
+use std::process::{Command, Output, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 fn command(folder: &Path, arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_kubectl-gputrace"));
@@ -219,4 +221,32 @@ fn diff_fails_only_past_its_limit() {
         !ok && errors.contains("nightly is no file or folder, and cannot be read as a request"),
         "{errors}"
     );
+}
+
+#[test]
+fn the_dashboard_shows_a_job_whole_though_each_node_has_its_own_folder() {
+    let root = job();
+    for (rank, node) in [(0, "a"), (1, "a"), (2, "b")] {
+        let (from, to) = (
+            root.path().join(format!("job/{rank}.json")),
+            root.path().join(format!("job/{node}/{rank}.json")),
+        );
+        fs::create_dir_all(to.with_file_name(".gputrace")).unwrap();
+        fs::rename(gputrace_analysis::sidecar_path(&from), gputrace_analysis::sidecar_path(&to)).unwrap();
+        fs::rename(from, to).unwrap();
+    }
+    let mut ui = command(root.path(), "ui . --no-browser").stdout(Stdio::piped()).spawn().unwrap();
+    let url = BufReader::new(ui.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let (address, token) = url.trim_start_matches("http://").split_once('/').unwrap();
+    let id = hex::encode(&Sha256::digest("./job/a")[..8]);
+    let (mut browser, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
+    write!(
+        browser,
+        "GET /{token}api/traces/disk/{id} HTTP/1.1\r\nhost: {address}\r\nconnection: close\r\n\r\n"
+    )
+    .unwrap();
+    browser.read_to_string(&mut answer).unwrap();
+    ui.kill().unwrap();
+    ui.wait().unwrap();
+    assert!(answer.contains("Rank 2 on gpu-1 is the straggler"), "{answer}");
 }

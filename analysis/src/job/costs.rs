@@ -64,7 +64,14 @@ fn parts(rank: &Rank<'_>, account: &Account) -> impl Iterator<Item = (Evidence, 
         account.parts.keys().filter(|&&part| is_the_hosts(part)).map(|&part| (part, account.percent(part)));
     let main_cause = largest(causes).filter(|_| on_gpu && account.percent_of(is_the_hosts) >= MUCH_IDLE);
     let is_starting = account.percent(Part::WarmUp) >= START_UP;
+    // On a CPU, a stage's model runs between its sends and receives with no mark around it.
+    let may_be_the_model = !on_gpu
+        && rank.digest.exposure.point_to_point.count > 0
+        && account.places_of(Part::HostCode).all(|place| place.location.is_none());
     let is_reported = move |&part: &Part| {
+        if part == Part::HostCode && may_be_the_model {
+            return false;
+        }
         let is_large = threshold(part, on_gpu).is_some_and(|least| account.percent(part) >= least);
         (is_large || main_cause.is_some_and(|main| main.0 == part)) && !(is_starting && is_the_hosts(part))
     };

@@ -158,3 +158,28 @@ fn keep_the_full_verdict(model: &mut TraceModel, request: Option<&GpuTraceReques
         ));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_report_that_lacks_digests_keeps_the_verdict_of_the_status() {
+        let status =
+            json!({"phase": "Succeeded", "summary": {"verdict": "Rank 2 is the straggler", "traces": 4}});
+        let request = json!({"metadata": {}, "spec": {"target": {"pod": "a"}}, "status": status});
+        let request = serde_json::from_value(request).unwrap();
+        for (traces, verdict) in [(2, "Rank 2 is the straggler"), (4, "Its own")] {
+            let report =
+                serde_json::from_value(json!({"verdict": "Its own", "jobs": [{"traces": traces}]})).unwrap();
+            let mut model = TraceModel { report: Some(Arc::new(report)), ..TraceModel::default() };
+            keep_the_full_verdict(&mut model, Some(&request));
+            assert_eq!(
+                (model.report.unwrap().verdict.as_str(), model.report_error.is_some()),
+                (verdict, traces < 4)
+            );
+        }
+    }
+}

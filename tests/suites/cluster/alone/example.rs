@@ -35,8 +35,10 @@ fn one_command_names_the_slow_rank_and_the_run_follows_a_restart_and_a_deletion(
     let ranks: Vec<_> =
         user.files("out").iter().map(|file| open_trace(file)["distributedInfo"]["rank"].take()).collect();
     assert_eq!(ranks, [0, 1, 2, 3]);
-    let (offline, straggler) =
-        (user.plugin("analyze out").json(), team.status("slow").summary.unwrap().stragglers.remove(0));
+    let (offline, summary) = (user.plugin("analyze out").json(), team.status("slow").summary.unwrap());
+    assert_eq!((&offline["verdict"], &offline["jobs"][0]["worldSize"]), (&json!(summary.verdict), &json!(4)));
+    assert!(user.plugin("diff slow out").run().starts_with("No clear change"));
+    let straggler = &summary.stragglers[0];
     assert_eq!(
         (&offline["stragglers"][0]["rank"], &offline["stragglers"][0]["node"]),
         (&json!(2), &json!(straggler.node))

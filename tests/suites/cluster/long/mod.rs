@@ -11,3 +11,4 @@ mod queue;
 mod release;
 mod repeats;
 mod soak;
+mod throttling;
