@@ -44,13 +44,16 @@ pub(crate) enum Evidence {
         pattern: Pattern,
         ranks: Vec<LateRank>,
     },
+    /// `suspect` is a part of the ranks' accounts that is as large as what they lose.
     Rotating {
         late_ranks: usize,
         steps: usize,
         per_step_us: Option<f64>,
+        suspect: Option<Part>,
     },
+    /// `lighter` are the traces of stages that have less to do than most.
     Bubble {
-        ranks: usize,
+        lighter: Vec<usize>,
         per_step_us: Option<f64>,
     },
     SlowTransfer {
@@ -114,6 +117,11 @@ pub(crate) enum Pattern {
         stall_us: f64,
         steps: usize,
     },
+    /// Steadily late, but only in a run of steps.
+    Spell {
+        late_steps: usize,
+        steps: usize,
+    },
     /// `work_ratio` compares its work with that of the other stages.
     Stage {
         work_ratio: f64,
@@ -170,6 +178,8 @@ pub(crate) struct PartCost {
     pub total_us: f64,
     pub per_step_us: Option<f64>,
     pub place: Option<Place>,
+    /// One long step holds most of it.
+    pub is_in_one_step: bool,
     /// The batches, syncs or launches in the whole trace, whichever the part is about.
     pub count: u64,
 }
@@ -184,6 +194,10 @@ pub(crate) enum Obstacle {
     UnexplainedWaits {
         percent: f64,
     },
+    /// A few ranks wait this share of the time for all the others.
+    MostAreLate {
+        percent: f64,
+    },
     /// A rank seems late only by time that its trace does not record.
     MissingRecords,
 }
@@ -194,7 +208,9 @@ impl Evidence {
             Self::Hang { .. } => FindingKind::Hang,
             Self::NothingRecorded { .. } => FindingKind::NothingRecorded,
             Self::NoGpuEvents { .. } => FindingKind::NoGpuEvents,
-            Self::Late { pattern: Pattern::Steady | Pattern::WholeNode, .. } => FindingKind::Straggler,
+            Self::Late { pattern: Pattern::Steady | Pattern::WholeNode | Pattern::Spell { .. }, .. } => {
+                FindingKind::Straggler
+            }
             Self::Late { pattern: Pattern::Periodic { .. }, .. } => FindingKind::PeriodicStall,
             Self::Late { pattern: Pattern::Stage { .. }, .. } => FindingKind::PipelineImbalance,
             Self::Rotating { .. } => FindingKind::RotatingStraggler,

@@ -218,7 +218,7 @@ fn diff_fails_only_past_its_limit() {
     }
     let (ok, _, errors) = run(root.path(), "diff fast.json nightly");
     assert!(
-        !ok && errors.contains("nightly is no file or folder, and cannot be read as a request"),
+        !ok && errors.contains("nightly: No such file or folder, and it cannot be read as a request"),
         "{errors}"
     );
 }

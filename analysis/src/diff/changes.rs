@@ -47,7 +47,9 @@ pub fn diff(before: &Report, after: &Report) -> Diff {
     let few_steps =
         sides.iter().flatten().any(|trace| trace.summary.steps.as_ref().is_some_and(|steps| steps.count < 3));
     let notes = ranks_differ.into_iter().chain(moved(reports)).chain(few_steps.then_some(Note::FewSteps));
-    let notes = notes.chain(caveats(reports)).collect_vec();
+    let hang =
+        diff.new_findings.iter().any(|finding| finding.kind == FindingKind::Hang).then_some(Note::Hang);
+    let notes = hang.into_iter().chain(notes).chain(caveats(reports)).collect_vec();
     diff.verdict = verdict(&diff, lead(&sides, &diff).as_ref(), &notes);
     diff.notes = notes.iter().map(note).collect();
     diff
@@ -77,8 +79,10 @@ fn step(sides: &Sides<'_>, reports: [&Report; 2]) -> Option<StepChange> {
         let (mean, count) =
             (mean(steps().map(|steps| steps.mean_us))?, median(steps().map(|steps| steps.count as f64))?);
         // A stall that comes back is part of the job, and no noise.
+        let is_explained = !findings_only_in(reports[side], reports[1 - side]).is_empty();
         let has_stalls =
-            reports[side].findings.iter().any(|finding| finding.kind == FindingKind::PeriodicStall);
+            reports[side].findings.iter().any(|finding| finding.kind == FindingKind::PeriodicStall)
+                || is_explained && steps().all(|steps| steps.long_count > 1);
         let deviations = steps().filter_map(|steps| {
             let stated = if has_stalls { steps.typical_deviation_us } else { steps.deviation_us };
             // A digest of version 1 has only the range.

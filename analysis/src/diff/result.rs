@@ -97,6 +97,8 @@ pub(crate) enum Note {
         from: String,
         to: String,
     },
+    /// The second side stands still at its end.
+    Hang,
     /// A side has fewer than three steps.
     FewSteps,
     /// A side's caveat, which bears on its figures.

@@ -14,7 +14,7 @@ pub struct Record {
     /// The category of the first of them.
     pub unknown_category: String,
     pub traits: Vec<Trait>,
-    /// Present if the process did no work from the first moment to the last.
+    /// Present if the process had long done no work when the trace ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub standstill: Option<Standstill>,
 }
@@ -42,6 +42,8 @@ pub enum Trait {
 pub struct Standstill {
     /// It was in `torch.distributed`, or its watchdog kept polling a collective.
     pub in_collective: bool,
+    /// For how long it had begun no work.
+    pub length_us: u64,
     /// Its innermost Python function.
     pub call: Option<String>,
     /// The deepest frame of the user's own code.

@@ -72,6 +72,8 @@ pub struct Steps {
     pub median_us: f64,
     pub min_us: f64,
     pub max_us: f64,
+    /// How many took over a quarter longer than the median.
+    pub long_count: usize,
     /// The standard deviation of their lengths.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deviation_us: Option<f64>,

@@ -98,6 +98,8 @@ impl Comparison {
         self.collectives = std::mem::take(&mut matched.totals);
         let partial = partial(ranks, self.shares.len());
         self.is_whole = partial.is_none();
+        // What looks like a bubble may be a wait for a stage that was not traced.
+        self.observations.retain(|found| self.is_whole || !matches!(found.evidence, Evidence::Bubble { .. }));
         self.observations.extend(partial.map(Observation::of_job));
         self.find_slow_transfer(&peers);
         Ok(())
@@ -129,14 +131,16 @@ impl Comparison {
     }
 
     fn find_slow_transfer(&mut self, peers: &[Rank<'_>]) {
-        let transfer =
-            median(self.shares.values().map(|shares| shares.exposed - shares.waiting)).unwrap_or(0.0);
+        let transfer = |trace: usize| self.shares.get(&trace).map(|shares| shares.exposed - shares.waiting);
         if let Some(slow) = slow_transfer(peers, &self.collectives, transfer) {
             // The other groups' waits for a slow one are explained by it.
             let is_explained = |found: &Observation| {
                 matches!(
                     found.evidence,
-                    Evidence::Rotating { .. } | Evidence::CannotCompare(Obstacle::UnexplainedWaits { .. })
+                    Evidence::Rotating { .. }
+                        | Evidence::CannotCompare(
+                            Obstacle::UnexplainedWaits { .. } | Obstacle::MostAreLate { .. }
+                        )
                 ) && found.cost() <= slow.cost()
             };
             self.observations.retain(|found| !is_explained(found));
@@ -193,7 +197,7 @@ fn whole_steps(ranks: &[Rank<'_>], window: Window) -> usize {
 }
 
 /// Present unless every rank of the job was compared.
-fn partial(ranks: &[Rank<'_>], compared: usize) -> Option<Evidence> {
+pub(super) fn partial(ranks: &[Rank<'_>], compared: usize) -> Option<Evidence> {
     let stated = ranks.iter().find_map(Rank::world_size).map(|size| size as usize);
     let numbers = ranks.iter().filter_map(|rank| rank.context.rank.or(rank.digest.rank));
     let by_number = numbers.filter_map(|number| usize::try_from(number).ok()).map(|number| number + 1);

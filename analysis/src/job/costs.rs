@@ -32,7 +32,11 @@ fn threshold(part: Part, on_gpu: bool) -> Option<f64> {
 pub(super) fn of_rank(rank: &Rank<'_>, shares: Option<Shares>, is_whole: bool) -> Vec<Observation> {
     let Some(account) = rank.account() else { return Vec::new() };
     // A process that stands still has no step to account for.
-    if rank.digest.record.standstill.is_some() && !rank.context.holds_gpu {
+    if rank.digest.record.standstill.is_some()
+        && rank.digest.summary.operator_names == 0
+        && !rank.is_on_gpu()
+        && !rank.context.holds_gpu
+    {
         return Vec::new();
     }
     let lacks_gpu_events = (rank.context.holds_gpu || rank.digest.signals.launches > 0) && !rank.is_on_gpu();
@@ -84,6 +88,11 @@ fn parts(rank: &Rank<'_>, account: &Account) -> impl Iterator<Item = (Evidence, 
             total_us,
             per_step_us: account.per_step(total_us),
             place: account.places_of(part).find(|place| place.total_us >= total_us / 3.0).cloned(),
+            is_in_one_step: rank.digest.summary.steps.as_ref().is_some_and(|steps| {
+                steps.count > 2
+                    && steps.long_count == 1
+                    && (0.7..1.3).contains(&((steps.max_us - steps.median_us) / total_us))
+            }),
             count: match part {
                 Part::DataLoader => signals.batches,
                 Part::Sync => signals.syncs,

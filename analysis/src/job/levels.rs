@@ -78,6 +78,14 @@ impl Levels {
         total(self.exposed[rank].iter().zip(&self.least).map(|(own, least)| own - least))
     }
 
+    /// The same by the whole rounds alone, scaled to all of the time.
+    pub fn waiting_in_whole_rounds(&self, rank: usize) -> f64 {
+        let whole = self.whole_rounds();
+        let scale = total(self.rounds.iter().copied())
+            / total(whole.iter().map(|&round| self.rounds[round])).max(1e-3);
+        total(whole.iter().map(|&round| self.exposed[rank][round] - self.least[round])) * scale
+    }
+
     pub fn usual_round(&self) -> f64 {
         median(self.rounds.iter().copied()).unwrap_or(0.0)
     }

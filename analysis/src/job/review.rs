@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::comparison::{Comparison, Shares, compare};
+use super::comparison::{Comparison, Shares, compare, partial};
 use super::costs;
 use super::hang::hang;
 use super::rank::Rank;
@@ -46,7 +46,22 @@ pub(crate) fn review(ranks: &[Rank<'_>], silent: &[usize]) -> Review {
     let reviews = ranks.iter().map(of_rank).collect_vec();
     let job = figures(ranks, &comparison);
     if let Some(hang) = hang {
-        return Review { job, ranks: reviews, observations: vec![hang] };
+        // The ranks that recorded nothing were traced too.
+        let partial = match partial(ranks, ranks.len()) {
+            Some(Evidence::Partial { expected, is_size_known: true, .. })
+                if expected > ranks.len() + silent.len() =>
+            {
+                let traced = ranks.len() + silent.len();
+                Some(Observation::of_job(Evidence::Partial {
+                    compared: traced,
+                    traced,
+                    expected,
+                    is_size_known: true,
+                }))
+            }
+            _ => None,
+        };
+        return Review { job, ranks: reviews, observations: [hang].into_iter().chain(partial).collect() };
     }
 
     let mut observations = one_of_each_kind(comparison.observations);

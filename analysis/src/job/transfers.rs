@@ -3,7 +3,7 @@
 use super::rank::Rank;
 use crate::evidence::{Evidence, Observation};
 use crate::report::CollectiveTotal;
-use crate::statistics::{largest, share, total};
+use crate::statistics::{largest, median, rounded, share, total};
 
 /// Smaller messages are bound by latency, and never reach a link's bandwidth.
 const LEAST_BYTES: u64 = 4 << 20;
@@ -22,11 +22,11 @@ fn usual_gigabytes_per_second(device: &str) -> f64 {
     }
 }
 
-/// `transfer_percent` is the share of a typical rank's time in transfers that no compute hides.
+/// `transfer_percent` gives the share of a trace's time in transfers that no compute hides.
 pub(super) fn slow_transfer(
     ranks: &[Rank<'_>],
     totals: &[CollectiveTotal],
-    transfer_percent: f64,
+    transfer_percent: impl Fn(usize) -> Option<f64>,
 ) -> Option<Observation> {
     let usual =
         usual_gigabytes_per_second(ranks.first()?.digest.summary.device.as_deref().unwrap_or_default());
@@ -41,6 +41,7 @@ pub(super) fn slow_transfer(
     let members = ranks.iter().filter(|rank| rank.groups().any(|key| key == worst.group));
     let members: Vec<_> = members.map(|rank| rank.trace).collect();
     // One slow group among many holds the others up, so its own transfer is what counts.
+    let transfer_percent = rounded(median(members.iter().filter_map(|&trace| transfer_percent(trace)))?);
     (transfer_percent >= 8.0 && (slow_percent >= 50.0 || members.len() < ranks.len())).then(|| Observation {
         evidence: Evidence::SlowTransfer { collective: worst.clone(), usual_gigabytes_per_second: usual },
         traces: if members.len() < ranks.len() { members } else { Vec::new() },

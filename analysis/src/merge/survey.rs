@@ -16,6 +16,9 @@ use crate::trace::spans::Span;
 
 /// No work was launched this many nanoseconds before its trace began.
 const LONG_BEFORE: i64 = 600_000_000_000;
+/// Traces that begin so many nanoseconds apart are worth one more reading, to compare their clocks.
+const SUSPECT_SKEW: i64 = 10_000_000;
+const LEAST_CORRECTION_US: f64 = 1000.0;
 
 pub(super) struct Survey {
     pub input: Input,
@@ -64,9 +67,10 @@ pub(super) fn survey(input: &Input) -> Result<Survey, FileError> {
     })
 }
 
-/// Moves traces that share no moment with the first to where their collectives meet the others'.
+/// Moves traces that do not begin together to where their collectives meet.
 pub(super) fn correct_clocks(surveys: &mut [Survey]) -> Vec<Remark> {
-    if apart(surveys).is_none() {
+    let starts = surveys.iter().filter_map(|survey| Some(survey.base.saturating_add(survey.extent?.0)));
+    if starts.minmax().into_option().is_none_or(|(first, last)| last.saturating_sub(first) < SUSPECT_SKEW) {
         return Vec::new();
     }
     let inputs = surveys.iter().map(|survey| survey.input.clone()).collect_vec();
@@ -80,7 +84,7 @@ pub(super) fn correct_clocks(surveys: &mut [Survey]) -> Vec<Remark> {
         })
         .collect_vec();
     synchronize(&mut ranks);
-    let moved = ranks.iter().filter(|rank| rank.clock != 0.0).collect_vec();
+    let moved = ranks.iter().filter(|rank| rank.clock.abs() >= LEAST_CORRECTION_US).collect_vec();
     for rank in &moved {
         #[allow(clippy::cast_possible_truncation, reason = "the cast saturates")]
         let ahead = (rank.clock * 1e3) as i64;

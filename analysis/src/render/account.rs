@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
+use super::units::lowercased;
 use super::wording::parts::{class_label, label, phase_label};
 use crate::digest::account::{Account, Part};
 use crate::report::{Report, TraceReport};
@@ -51,10 +52,6 @@ pub(super) fn visible_parts(report: &Report) -> Vec<Part> {
 pub(super) fn largest_parts(account: &Account, limit: usize) -> String {
     let parts = stack(account).into_iter().filter(|part| part.2 >= 0.5).sorted_by(|a, b| b.2.total_cmp(&a.2));
     parts.take(limit).map(|(part, _, size)| format!("{} {size:.0}%", lowercased(label(part)))).join(", ")
-}
-
-pub(super) fn lowercased(label: &str) -> String {
-    label[..1].to_lowercase() + &label[1..]
 }
 
 /// The trace's name, and the GPU's number if the trace has several.

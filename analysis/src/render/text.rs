@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 
-use super::account::{compute_splits, largest_parts, look, lowercased, row_name, stack, visible_parts};
-use super::units::{percent, time};
+use super::account::{compute_splits, largest_parts, look, row_name, stack, visible_parts};
+use super::units::{lowercased, percent, time};
 use super::view::{self, Table};
 use super::wording::parts::label;
 use crate::diff::result::{Basis, Change, Diff};
@@ -73,12 +73,12 @@ pub fn diff_text(diff: &Diff) -> String {
             return vec![
                 percent(Some(change.before)),
                 percent(Some(change.after)),
-                format!("{difference:+.1} pt"),
+                format!("{:+.1} pt", (difference * 10.0).round() / 10.0 + 0.0),
                 name.into(),
             ];
         }
         let growth = if change.before > 0.0 {
-            format!("{:+.0}%", share(difference, change.before))
+            format!("{:+.0}%", share(difference, change.before).round() + 0.0)
         } else {
             "new".into()
         };
@@ -116,7 +116,15 @@ pub fn diff_text(diff: &Diff) -> String {
         row(&Change { name: label(part.part).into(), before: part.before_us, after: part.after_us })
     });
     joined([
-        [diff.verdict.clone()].into_iter().chain(diff.notes.iter().map(|note| format!("  {note}"))).collect(),
+        [diff.verdict.clone()]
+            .into_iter()
+            .chain(
+                diff.notes
+                    .iter()
+                    .filter(|note| !diff.verdict.contains(note.trim_end_matches('.')))
+                    .map(|note| format!("  {note}")),
+            )
+            .collect(),
         table("Parts of the step", [before, after], parts.collect()),
         table(
             "Places in the program",

@@ -152,7 +152,7 @@ impl Collector {
             Some(_) => compute::of_gpus(&self.device, &self.host, &launches),
             None => compute::of_cpu(&self.host),
         };
-        let record = self.record(&launches, &main, &clock);
+        let record = self.record(&launches, &main, &clock, &steps);
 
         let exposed = Coverage::of(main.spans_of(Part::Communication));
         let kept = self.collectives.finish(clock.base, &exposed);
@@ -249,19 +249,19 @@ impl Collector {
         (divisions.iter().enumerate().map(account).collect(), divisions.swap_remove(0).1)
     }
 
-    fn record(&self, launches: &Launches, main: &Division, clock: &Clock) -> Record {
+    fn record(&self, launches: &Launches, main: &Division, clock: &Clock, steps: &WholeSteps) -> Record {
         // The last launches of a trace lack their kernels by no fault, and the GPU is then busy with earlier ones.
         let unrecorded = Coverage::of(main.spans_of(Part::Unrecorded));
         let lost = launches.lost.iter().filter(|(span, _)| unrecorded.within(*span) > 0);
-        let is_still = self.device.events == 0 && self.record.unknown_events == 0;
-        let length = clock.window.1 - clock.window.0;
+        let gpu_end = self.device.extent.map(|extent| extent.1);
         Record {
             damaged: self.device.damaged,
             lost_kernels: lost.map(|(_, count)| count * launches.weight).sum(),
             traits: self.host.traits(),
-            standstill: is_still
-                .then(|| self.host.long_frames.standstill(&self.host.names, length))
-                .flatten(),
+            standstill: self
+                .host
+                .standstill(clock.window, gpu_end, steps.longest())
+                .filter(|_| self.record.unknown_events == 0),
             ..self.record.clone()
         }
     }

@@ -17,6 +17,8 @@ const LONG_KERNEL: i64 = 10_000_000;
 const MAX_LONG_KERNELS: usize = 16 << 10;
 /// Kernels of one stream run in turn, so one that holds this many others cannot be true.
 const COVERED_KERNELS: usize = 3;
+/// A kernel may end after the profiler's window, but by no more than this or the window's own length.
+const OVERRUN: i64 = 200_000_000;
 /// An event at time zero is damaged if the trace ends this much later, as no real trace is so long.
 const HOUR: i64 = 3_600_000_000_000;
 
@@ -171,7 +173,7 @@ impl Device {
                 .filter(|other| other.1 < end && other.2 != id);
             let is_damaged = covered.count() >= COVERED_KERNELS
                 || start == 0 && earliest.is_some_and(|earliest| earliest > HOUR)
-                || stated.is_some_and(|(from, to)| end - to > (to - from).max(HOUR / 60));
+                || stated.is_some_and(|(from, to)| end - to > (to - from).max(OVERRUN));
             if is_damaged {
                 self.damaged += 1;
             } else {

@@ -13,7 +13,7 @@ use super::sample::Sample;
 use super::shapes::Shapes;
 use super::spans::{Coverage, Sorted, Span, Spans, both, extend, gaps, in_order, union};
 use super::standstill::LongFrames;
-use crate::digest::record::Trait;
+use crate::digest::record::{Standstill, Trait};
 use crate::digest::summary::ActivityKind;
 use crate::read::event::{Category, Event, small_number};
 
@@ -23,6 +23,11 @@ const BLOCKING_ITEM: i64 = 10_000;
 const SLOW_QUEUEING: i64 = 100_000;
 /// A launch this long, with the GPU idle, loads or compiles its kernel.
 const LOADING_LAUNCH: i64 = 50_000_000;
+/// NCCL's watchdog polls each open collective ten times a second.
+const MIN_POLLS: usize = 2;
+/// A process that did work stands still after so many of its longest steps without any, and at least a second.
+const STILL_STEPS: i64 = 5;
+const SECOND: i64 = 1_000_000_000;
 const MAX_MARKS: usize = 64 << 10;
 
 /// The call that launched a kernel or a graph.
@@ -48,6 +53,8 @@ pub(super) struct Host {
     gloo_collectives: Spans,
     gloo_point_to_point: Vec<Span>,
     main_thread: Option<u32>,
+    /// When the last operator or launch began.
+    last_work: Option<i64>,
 }
 
 impl Host {
@@ -66,6 +73,7 @@ impl Host {
             gloo_collectives: Spans::coarse(),
             gloo_point_to_point: Vec::new(),
             main_thread: None,
+            last_work: None,
         }
     }
 
@@ -83,8 +91,13 @@ impl Host {
         } else {
             name.count_call(length);
         }
+        if category == Category::Operator
+            || matches!(role, Role::Launch | Role::GraphLaunch | Role::OptimizerStep)
+        {
+            self.last_work = self.last_work.max(Some(span.0));
+        }
         let is_kept = match role {
-            Role::Plain | Role::Poll => false,
+            Role::Plain => false,
             Role::Item => length >= BLOCKING_ITEM,
             Role::QueuedCopy | Role::Launch | Role::GraphLaunch => length >= SLOW_QUEUEING,
             _ => true,
@@ -184,6 +197,30 @@ impl Host {
         both(open, gaps(working(), within)).for_each(|span| waits.add(span));
         waits.seal();
         waits
+    }
+
+    /// `gpu_end` is when the last GPU event ended.
+    pub fn standstill(
+        &self,
+        window: Span,
+        gpu_end: Option<i64>,
+        longest_step: Option<i64>,
+    ) -> Option<Standstill> {
+        let last_work = self.last_work.max(gpu_end);
+        let still = (last_work.map_or(window.0, |last| last.clamp(window.0, window.1)), window.1);
+        let least =
+            longest_step.map_or((window.1 - window.0) / 5 * 4, |step| step.saturating_mul(STILL_STEPS));
+        if last_work.is_some() && still.1 - still.0 < least.max(SECOND) {
+            return None;
+        }
+        let mut stand = self.long_frames.standstill(&self.names, still);
+        let second_half = (still.0.midpoint(still.1), still.1);
+        let polls = self
+            .spans(Role::Poll)
+            .filter(|poll| poll.0 >= if last_work.is_some() { second_half.0 } else { still.0 });
+        let in_gloo = Coverage::of(self.spans(Role::Gloo)).within(still) > (still.1 - still.0) / 10 * 9;
+        stand.in_collective |= in_gloo || polls.count() >= MIN_POLLS;
+        Some(stand)
     }
 
     pub fn traits(&self) -> Vec<Trait> {

@@ -63,15 +63,20 @@ impl WholeSteps {
             max_us: *in_micros.last()?,
             median_us: micros(lengths[(count - 1) / 2].midpoint(lengths[count / 2])),
             mean_us: (lengths.iter().map(|&length| length as f64).sum::<f64>() / count as f64).round() / 1e3,
+            long_count: in_micros.iter().filter(|&&length| length > 1.25 * in_micros[count / 2]).count(),
             deviation_us: deviation(&in_micros),
             typical_deviation_us: typical_deviation(&in_micros),
         })
     }
 
+    pub fn longest(&self) -> Option<i64> {
+        self.spans.iter().map(|(start, end)| end - start).max()
+    }
+
     /// The time to account for: the whole steps, unless something longer than a step lies outside them.
     pub fn window(&self, active: Span) -> Span {
         let (Some(first), Some(last)) = (self.spans.first(), self.spans.last()) else { return active };
-        let longest = self.spans.iter().map(|(start, end)| end - start).max().unwrap_or(0);
+        let longest = self.longest().unwrap_or(0);
         let outside = (first.0 - active.0).max(active.1 - last.1);
         let whole = (first.0.max(active.0), last.1.min(active.1));
         let is_chosen = self.source == "ProfilerStep";

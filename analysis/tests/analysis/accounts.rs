@@ -28,6 +28,12 @@ fn an_operator_inside_one_of_its_name_counts_once() {
 fn damaged_kernels_are_left_out_of_the_figures() {
     assert!(case("07-zero-timestamps.json.gz").jobs[0].idle_percent.unwrap() < 0.3);
     assert!(case("08-duration-overflow.json.gz").jobs[0].idle_percent.unwrap() > 50.0);
+    // No later kernel contradicts the last one, but the profiler's window does.
+    let mut trace = Trace::of_steps(10, 10_000, |trace, at| _ = trace.add("kernel", "gemm", at, 9000))
+        .recorded(0, 100_000);
+    trace.add("kernel", "gemm", 99_500, 4_294_967);
+    let digest = trace.digest();
+    assert_eq!((digest.record.damaged, digest.summary.span_us), (1, Some(99_000.0)));
 }
 
 #[test]

@@ -99,3 +99,11 @@ fn a_mean_counts_the_ranks_on_which_a_name_is_minor() {
     let top = &report(&[rank(8000), rank(100), rank(100), rank(200)]).top_operators[0];
     assert_eq!((top.name.as_str(), top.total_us), ("aten::index", 2100.0));
 }
+
+#[test]
+fn a_new_stall_on_all_ranks_at_some_steps_is_no_noise() {
+    let job = |stall| {
+        report(&Ddp { steps: 21, ..Ddp::default() }.run(|_, step| if step % 5 == 2 { stall } else { 0 }))
+    };
+    assert!(diff(&job(0), &job(30_000)).step.unwrap().is_clear());
+}

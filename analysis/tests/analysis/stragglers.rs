@@ -1,14 +1,14 @@
 //! Comparing the ranks of a job.
 
 use gputrace_analysis::FindingKind::{
-    CannotCompare, CommunicationNotOverlapped, NoWholeStep, NothingRecorded, PartialComparison, SeparateJobs,
-    SingleStall, StartSkew,
+    CannotCompare, CommunicationNotOverlapped, NoWholeStep, NothingRecorded, PartialComparison,
+    PeriodicStall, SeparateJobs, SingleStall, SlowTransfer, StartSkew,
 };
-use gputrace_analysis::{ActivityKind, Context, CpuThrottling, GpuHealth, Member, analyze};
+use gputrace_analysis::{ActivityKind, Context, CpuThrottling, GpuHealth, Member, analyze, analyze_files};
 use proptest::prelude::*;
 use serde_json::json;
 
-use crate::fixture::{ALL_REDUCE, Ddp, Trace, has, named, report, report_with, seeded};
+use crate::fixture::{ALL_REDUCE, Ddp, Trace, cases, has, named, report, report_with, seeded};
 use crate::generated::score::score;
 
 const NO_ONE: [&str; 0] = [];
@@ -278,7 +278,7 @@ fn no_straggler_is_claimed_only_of_all_ranks() {
     // Three of four are late, so none stands out, and yet one waits.
     let most = Ddp { delay_in: ("kernel", "gemm"), ..Ddp::default() }
         .run(|rank, _| if rank == 0 { 0 } else { 5000 });
-    assert!(verdict(&most, Some(4)).contains("Too little to tell"));
+    assert!(verdict(&most, Some(4)).contains("All other ranks are slower than rank 0"));
 }
 
 #[test]
@@ -360,6 +360,72 @@ fn made_up_jobs_get_their_planted_cause() {
         .collect();
     assert!(wrong.len() <= 3, "{wrong:#?}");
     assert!(scores.iter().all(|score| !score.names_a_wrong_rank && !score.is_false_alarm), "{wrong:#?}");
+}
+
+#[test]
+fn a_hang_that_begins_during_the_trace_is_found() {
+    let mut traces = Ddp::default().run(|_, _| 0);
+    for (rank, trace) in traces.iter_mut().enumerate() {
+        trace.events.pop();
+        for poll in (2..50).filter(|_| rank != 2) {
+            trace.add("cuda_runtime", "cudaEventQuery", poll * 100_000, 3)["tid"] = 9.into();
+        }
+        *trace = trace.clone().recorded(0, 5_000_000);
+    }
+    assert_eq!(
+        report(&traces).verdict,
+        "The job looks hung: ranks 0, 1, 3 wait in a collective, and rank 2 has not joined it"
+    );
+}
+
+#[test]
+fn two_ranks_with_stalls_of_their_own_are_both_named_and_a_run_of_late_steps_is_not_periodic() {
+    let job = Ddp { ranks: 8, steps: 20, ..Ddp::default() };
+    let two =
+        report(&job.run(|rank, step| if [(0, 1), (5, 3)].contains(&(rank, step % 5)) { 20_000 } else { 0 }));
+    assert_eq!((two.findings[0].kind, two.findings[0].subjects()), (PeriodicStall, "ranks 0, 5".into()));
+    let onset = report(&job.run(|rank, step| if rank == 2 && step >= 10 { 6000 } else { 0 })).verdict;
+    assert!(onset.starts_with("Rank 2 was the straggler for 10 steps in a row"), "{onset}");
+}
+
+#[test]
+fn a_rotating_straggler_gets_the_cause_that_fits_its_size() {
+    let report = report(
+        &Ddp { steps: 12, ..Ddp::default() }
+            .run(|rank, step| [0, 0, 0, 8000][(rank + usize::try_from(step).unwrap()) % 4]),
+    );
+    assert!(
+        report.verdict.ends_with("probably for the data loader") && report.stragglers.is_empty(),
+        "{}",
+        report.verdict
+    );
+}
+
+#[test]
+fn one_slow_group_among_several_is_named() {
+    let rank = |rank: usize| {
+        let trace = Trace::of_steps(8, 20_000, |trace, at| {
+            let end = if rank < 2 { 19_000 } else { 10_300 };
+            let group = |name: String, size| json!({"Process Group Name": name, "Group size": size, "In msg nelems": 1 << 22, "dtype": "Float"});
+            trace.add("user_annotation", "ProfilerStep#1", at, 20_000);
+            trace.add("kernel", "gemm", at, 10_000);
+            trace.add("kernel", ALL_REDUCE, at + 10_000, end - 10_000)["args"] =
+                group(format!("t{}", rank / 2), 2);
+            trace.add("kernel", ALL_REDUCE, at + end, 19_400 - end)["args"] =
+                group(format!("d{}", rank % 2), 4);
+        });
+        Trace { rank: Some(rank), ..trace }
+    };
+    let report = report(&(0..8).map(rank).collect::<Vec<_>>());
+    assert_eq!((report.findings[0].kind, report.findings[0].subjects()), (SlowTransfer, "ranks 0, 1".into()));
+}
+
+#[test]
+fn a_pipeline_is_not_called_even_unless_all_of_it_was_seen() {
+    let stages =
+        [0, 1, 2].map(|rank| cases().join(format!("03-pipeline-heavy-last-stage/rank{rank}.json.gz")));
+    let verdict = analyze_files(&stages, 10).verdict;
+    assert!(verdict.contains("3 of 4 ranks were compared") && !verdict.contains("even"), "{verdict}");
 }
 
 proptest! {

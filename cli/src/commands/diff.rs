@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
-use gputrace_analysis::{Report, StepChange, analyze_files, diff, render};
+use gputrace_analysis::{FindingKind, Report, StepChange, analyze_files, diff, render};
 
 use crate::client::cluster::{ClusterFlags, call};
 use crate::client::gateway::Gateway;
@@ -53,6 +53,9 @@ impl Diff {
         if let Some(limit) = self.fail_over {
             let is_slower = |step: StepChange| step.percent > limit && step.is_clear();
             match diff.step {
+                _ if diff.new_findings.iter().any(|finding| finding.kind == FindingKind::Hang) => {
+                    return Ok(ExitCode::from(SLOWER_STATUS));
+                }
                 Some(step) if is_slower(step) => {
                     output::report_errors(&errors);
                     output::note(format_args!(
@@ -80,7 +83,7 @@ impl Diff {
 fn read(side: &Path, flags: &ClusterFlags, errors: &mut Vec<String>) -> anyhow::Result<Option<Report>> {
     let mut report = match request_name(side) {
         Some(name) => block_on(of_request(&name, flags)).with_context(|| {
-            format!("{} is no file or folder, and cannot be read as a request", side.display())
+            format!("{}: No such file or folder, and it cannot be read as a request", side.display())
         })?,
         None => analyze_files(&[side.to_owned()], LISTED_NAMES),
     };

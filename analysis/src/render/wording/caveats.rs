@@ -29,24 +29,49 @@ pub(super) fn nothing_recorded(traces: &[usize], others: usize, setting: &Settin
     )
 }
 
-pub(super) fn cannot_compare(obstacle: Obstacle, setting: &Setting<'_>) -> Words {
+pub(super) fn cannot_compare(obstacle: Obstacle, traces: &[usize], setting: &Setting<'_>) -> Words {
     let longer = setting.longer_trace();
     let (evidence, next_step) = match obstacle {
-        Obstacle::TooFewRanks => ("Too few ranks: it takes the traces of two or more.".into(), ALL_RANKS.into()),
+        Obstacle::TooFewRanks => {
+            ("Too few ranks: it takes the traces of two or more.".into(), ALL_RANKS.into())
+        }
         Obstacle::NoSharedTime => (
             "No two traces cover the same time.".into(),
             "Trace the ranks with one request, and check that the nodes' clocks agree.".into(),
         ),
         Obstacle::TooFewCollectives => (
-            "Ranks are compared by the collectives that they make together, and these traces hold fewer than three of those.".into(),
+            "Ranks are compared by the collectives that they make together, and these traces hold fewer \
+             than three of those."
+                .into(),
             format!("If the processes do work together, record more: {longer}."),
         ),
         Obstacle::UnexplainedWaits { percent } => (
-            format!("Some ranks wait for others for up to {percent:.0}% of the time, but no rank is clearly the one that they wait for."),
+            format!(
+                "Some ranks wait for others for up to {percent:.0}% of the time, but no rank is \
+                clearly the one that they wait for."
+            ),
             format!("Record more steps: {longer}."),
         ),
+        Obstacle::MostAreLate { percent } => {
+            let names = setting.names(traces);
+            return Words::new(
+                "Most ranks are slower than a few",
+                format!(
+                    "all other ranks are slower than {names}, where waiting takes {percent:.0}% of the time"
+                ),
+                format!(
+                    "Waiting for the other ranks takes up to {percent:.0}% of the time on {names}. \
+                    Either there is less work there, or all the others are slow."
+                ),
+                "Compare the ranks' accounts. Trace with --record shapes to see whether their inputs differ.",
+            );
+        }
         Obstacle::MissingRecords => (
-            "These ranks seem late, but only by time that their records lack or that their profiler took.".into(),
+            format!(
+                "What looks like lateness on {} is time that the records lack, or that the \
+                profiler took.",
+                setting.names(traces)
+            ),
             format!("Trace again: {longer}."),
         ),
     };
@@ -99,12 +124,7 @@ pub(super) fn no_whole_step(length_us: f64, setting: &Setting<'_>) -> Words {
     Words::new("No whole step", "no whole step was traced", evidence, next_step)
 }
 
-pub(super) fn single_stall(
-    name: &str,
-    length_us: f64,
-    difference: Option<&Difference>,
-    setting: &Setting<'_>,
-) -> Words {
+pub(super) fn single_stall(name: &str, length_us: f64, difference: Option<&Difference>) -> Words {
     let cause =
         difference.map(|difference| format!(", which was in {}", spent_in(difference))).unwrap_or_default();
     let words = Words::new(
@@ -114,7 +134,7 @@ pub(super) fn single_stall(
             "The others once waited {} for {name}{cause}. The traces do not show that this repeats.",
             time(length_us)
         ),
-        format!("Record more steps than these, as with {}.", setting.longer_trace()),
+        "Record several times as long, to see whether it repeats: kubectl gputrace run TARGET --duration 60s.",
     );
     Words { location: location(difference), ..words }
 }
@@ -128,11 +148,20 @@ pub(super) fn incomplete_record(
     let is_blocked = percent.is_some() && lost_kernels == 0;
     let sentences = [
         (damaged > 0).then(|| format!("Left out for an impossible time: {}.", counted(damaged, "GPU event"))),
-        (lost_kernels > 0).then(|| format!("No usable kernel was recorded for {}.", counted(lost_kernels, "launch"))),
-        is_blocked.then(|| "The host was blocked in a copy or a sync while the GPU shows no work, probably behind work from before the trace.".into()),
+        (lost_kernels > 0)
+            .then(|| format!("No usable kernel was recorded for {}.", counted(lost_kernels, "launch"))),
+        is_blocked.then(|| {
+            "The host was blocked in a copy or a sync while the GPU shows no work, probably \
+            behind work from before the trace."
+                .into()
+        }),
         percent.map(|percent| format!("What the GPU did in {percent:.0}% of the time is not known.")),
         unknown.map(|(count, category)| {
-            format!("Left out as not understood: {}, such as those of the category {}.", counted(count, "event"), printable(category))
+            format!(
+                "Left out as not understood: {}, such as those of the category {}.",
+                counted(count, "event"),
+                printable(category)
+            )
         }),
     ];
     let headline = match (percent, unknown) {
@@ -143,7 +172,8 @@ pub(super) fn incomplete_record(
     let next_step = if percent.is_none() && unknown.is_some() {
         "Only CUDA and ROCm devices are analyzed. View the rest with kubectl gputrace merge."
     } else {
-        "Trace again. If kernels are still missing, trace a shorter time, so that the profiler's buffers hold them all."
+        "Trace again. If kernels are still missing, trace a shorter time, so that the profiler's buffers \
+         hold them all."
     };
     Words::new(
         "Records are damaged or missing",

@@ -9,8 +9,13 @@ pub(crate) const NOTHING_TO_COMPARE: &str =
     "One side has no trace with any work in it, so there is nothing to compare";
 
 pub(crate) fn verdict(diff: &Diff, lead: Option<&Lead>, notes: &[Note]) -> String {
+    if matches!(notes.first(), Some(Note::Hang)) {
+        return "The job now looks hung, so its steps say little".into();
+    }
     let Some(step) = diff.step else {
-        return "Step times cannot be compared without a whole step on both sides: trace with --iterations, or for longer".into();
+        return "Step times cannot be compared without a whole step on both sides: trace with --iterations, \
+            or for longer"
+            .into();
     };
     let (percent, before, after) = (step.percent.abs(), time(step.before_us), time(step.after_us));
     let change = if !step.is_clear() {
@@ -50,7 +55,7 @@ pub(crate) fn note(note: &Note) -> String {
         Note::RanksDiffer { before, after, common } => {
             let basis = match common {
                 0 => "They have no rank in common, so their means are compared".into(),
-                _ => format!("Only the {} that both have count", counted(common, "rank")),
+                _ => format!("The figures are those of the {} on both sides", counted(common, "rank")),
             };
             format!(
                 "The ranks differ: {} before, and {after} after. {basis}, and findings are not compared.",
@@ -60,6 +65,7 @@ pub(crate) fn note(note: &Note) -> String {
         Note::StragglerMoved { from, to } => {
             format!("The straggler moved from {} to {}.", printable(from), printable(to))
         }
+        Note::Hang => "Run analyze on the second side to see where its ranks stand.".into(),
         Note::FewSteps => {
             "With fewer than three steps on a side, the noise is only a guess. Trace more steps.".into()
         }

@@ -7,7 +7,7 @@ use crate::digest::record::Trait;
 use crate::digest::summary::Copies;
 use crate::evidence::PartCost;
 use crate::member::{CpuThrottling, GpuHealth};
-use crate::render::units::{bytes, capitalized, counted, time};
+use crate::render::units::{bytes, capitalized, counted, lowercased, time};
 use crate::text::printable;
 
 pub(super) const GPU_ADVICE: &str =
@@ -19,19 +19,30 @@ pub(super) const CPU_ADVICE: &str =
 pub(super) fn advice(part: Part, has_location: bool, setting: &Setting<'_>) -> String {
     let stacks = if has_location { "" } else { setting.ask_for_stacks() };
     match part {
-        Part::DataLoader => "Raise the DataLoader's num_workers and prefetch_factor, and check the speed of its storage.".into(),
+        Part::DataLoader => "Raise the DataLoader's num_workers and prefetch_factor, and check the speed \
+            of its storage."
+            .into(),
         Part::HostCode if setting.has(Trait::Training) => {
-            format!("Move that work into the data loader's workers or a background thread, or do it less often.{stacks}")
+            format!(
+                "Move that work into the data loader's workers or a background thread, or do it less \
+                often.{stacks}"
+            )
         }
         Part::HostCode => format!(
             "Make that work faster, or overlap it with the model's. A server may also just lack requests.{stacks}"
         ),
-        Part::Sync => format!("Move .item(), .cpu() and prints of tensors out of the step, or do them every few steps.{stacks}"),
-        Part::Allocator => "Remove calls of torch.cuda.empty_cache(). If memory is nearly full, use a smaller batch, or set \
+        Part::Sync => format!(
+            "Move .item(), .cpu() and prints of tensors out of the step, or do them \
+            every few steps.{stacks}"
+        ),
+        Part::Allocator => {
+            "Remove calls of torch.cuda.empty_cache(). If memory is nearly full, use a smaller batch, or set \
                             PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
-            .into(),
+                .into()
+        }
         Part::GarbageCollection => {
-            "Call gc.freeze() after start-up, or gc.disable() and collect on all ranks at the same step.".into()
+            "Call gc.freeze() after start-up, or gc.disable() and collect on all ranks at the same step."
+                .into()
         }
         Part::Launching if setting.has(Trait::CudaGraphs) => {
             "Capture more of the step in its CUDA graphs, or use a larger batch.".into()
@@ -39,14 +50,26 @@ pub(super) fn advice(part: Part, has_location: bool, setting: &Setting<'_>) -> S
         Part::Launching if setting.has(Trait::Compiled) => {
             "Use CUDA graphs, as torch.compile(mode=\"reduce-overhead\") does, or a larger batch.".into()
         }
-        Part::Launching => "Launch fewer, larger kernels: use torch.compile, CUDA graphs or a larger batch.".into(),
-        Part::OtherGpus => "Run one process for each GPU, or pipeline smaller batches so that the GPUs work at once.".into(),
-        Part::Copies => "Check its PCIe link with nvidia-smi -q, and that it copies from pinned memory.".into(),
-        Part::Profiler if setting.has(Trait::Stacks) || setting.has(Trait::Shapes) => {
-            "The job does not lose this time when it is not traced. A trace without stacks and shapes costs less.".into()
+        Part::Launching => {
+            "Launch fewer, larger kernels: use torch.compile, CUDA graphs or a larger batch.".into()
         }
-        Part::Profiler => "The job does not lose this time when it is not traced. A longer trace makes it a smaller share.".into(),
-        Part::WarmUp => "Trace again once the job runs steadily. If this never ends, its input shapes keep changing.".into(),
+        Part::OtherGpus => "Run one process for each GPU, or pipeline smaller batches so that the GPUs \
+            work at once."
+            .into(),
+        Part::Copies => {
+            "Check its PCIe link with nvidia-smi -q, and that it copies from pinned memory.".into()
+        }
+        Part::Profiler if setting.has(Trait::Stacks) || setting.has(Trait::Shapes) => {
+            "The job does not lose this time when it is not traced. A trace without stacks and shapes \
+             costs less."
+                .into()
+        }
+        Part::Profiler => "The job does not lose this time when it is not traced. A longer trace makes it \
+            a smaller share."
+            .into(),
+        Part::WarmUp => "Trace again once the job runs steadily. If this never ends, its input shapes keep \
+            changing."
+            .into(),
         _ => format!("See what the host does in the gaps with kubectl gputrace merge.{stacks}"),
     }
 }
@@ -65,7 +88,7 @@ pub(super) fn part(cost: &PartCost, percent: f64, setting: &Setting<'_>) -> Word
         _ => "Little work reaches the GPU",
     };
     let (whole, amount) = match cost.per_step_us {
-        Some(per_step) => ("a step", format!("{} of each step", time(per_step))),
+        Some(per_step) => ("a step", format!("{} of a mean step", time(per_step))),
         None => ("the trace", format!("{} of the trace", time(cost.total_us))),
     };
     let place = part_at(cost.part, cost.place.as_ref());
@@ -87,6 +110,8 @@ pub(super) fn part(cost: &PartCost, percent: f64, setting: &Setting<'_>) -> Word
         }
         _ => format!("{percent:.0}% of {whole} goes to {place}"),
     };
+    let headline =
+        if cost.is_in_one_step { format!("{headline}, nearly all of it in one step") } else { headline };
     let detail = match cost.part {
         Part::DataLoader => format!(" The trace fetches {}.", counted(cost.count, "batch")),
         Part::Sync if cost.count > 0 => {
@@ -127,7 +152,7 @@ pub(super) fn communication(
     let (doubt, next_step) = if may_be_waiting {
         (
             "It may be waiting for a rank that was not compared.",
-            format!("Trace all ranks together to tell. If none is late: {remedy}"),
+            format!("Trace all ranks together to tell. If none is late, {}", lowercased(remedy)),
         )
     } else {
         ("Waiting for other ranks is not counted in it.", remedy.into())
@@ -160,7 +185,8 @@ pub(super) fn no_tensor_cores(percent: f64) -> Words {
         "Matrix products use no tensor cores",
         &headline,
         format!("{headline}, by the names of their kernels."),
-        "Use torch.autocast with bfloat16, or torch.set_float32_matmul_precision(\"high\"), if the model's accuracy allows.",
+        "Use torch.autocast with bfloat16, or torch.set_float32_matmul_precision(\"high\"), if the model's \
+         accuracy allows.",
     )
 }
 

@@ -36,11 +36,13 @@ fn words(observation: &Observation, setting: &Setting<'_>) -> Words {
         Evidence::Hang { ref stands, length_us } => ranks::hang(stands, traces, length_us, setting),
         Evidence::NothingRecorded { others } => caveats::nothing_recorded(traces, others, setting),
         Evidence::NoGpuEvents { events } => costs::no_gpu_events(events),
-        Evidence::Late { pattern, ref ranks } => ranks::late(pattern, ranks, traces.len(), setting),
-        Evidence::Rotating { late_ranks, steps, per_step_us } => {
-            ranks::rotating(late_ranks, steps, per_step_us, percent, setting)
+        Evidence::Late { pattern, ref ranks } => ranks::late(pattern, ranks, traces, setting),
+        Evidence::Rotating { late_ranks, steps, per_step_us, suspect } => {
+            ranks::rotating(late_ranks, steps, suspect, &ranks::amount(per_step_us, percent), setting)
         }
-        Evidence::Bubble { ranks, per_step_us } => ranks::bubble(ranks, per_step_us, percent),
+        Evidence::Bubble { ref lighter, per_step_us } => {
+            ranks::bubble(lighter, &ranks::amount(per_step_us, percent), setting)
+        }
         Evidence::SlowTransfer { ref collective, usual_gigabytes_per_second } => {
             ranks::slow_transfer(collective, usual_gigabytes_per_second, percent)
         }
@@ -62,12 +64,17 @@ fn words(observation: &Observation, setting: &Setting<'_>) -> Words {
             Words::new("The pod's CPU limit holds the job back", headline, cpu_trouble(cpu), CPU_ADVICE)
         }
         Evidence::IncompleteRecord { damaged, lost_kernels, ref unknown } => {
-            caveats::incomplete_record(damaged, lost_kernels, unknown.as_ref(), observation.percent)
+            let mut words =
+                caveats::incomplete_record(damaged, lost_kernels, unknown.as_ref(), observation.percent);
+            if traces.len() < setting.traces.len() {
+                words.headline = format!("{} on {}", words.headline, setting.names(traces));
+            }
+            words
         }
         Evidence::SingleStall { length_us, ref difference } => {
-            caveats::single_stall(setting.name(traces[0]), length_us, difference.as_ref(), setting)
+            caveats::single_stall(setting.name(traces[0]), length_us, difference.as_ref())
         }
-        Evidence::CannotCompare(obstacle) => caveats::cannot_compare(obstacle, setting),
+        Evidence::CannotCompare(obstacle) => caveats::cannot_compare(obstacle, traces, setting),
         Evidence::Partial { compared, traced, expected, is_size_known } => caveats::partial(
             compared,
             traced,

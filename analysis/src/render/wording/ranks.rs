@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::costs::{CPU_ADVICE, GPU_ADVICE, advice, cpu_trouble, gpu_trouble};
-use super::parts::part_at;
+use super::parts::{noun, part_at};
 use super::setting::{Setting, Words, subject};
 use crate::digest::account::Part;
 use crate::digest::record::Trait;
@@ -50,7 +50,8 @@ pub(super) fn cause(rank: &LateRank) -> String {
         }
         Detail::SlowerGpu { longer_percent, .. } => {
             format!(
-                " As many kernels take {longer_percent:.0}% longer, so its GPU is slower or its inputs are larger."
+                " It runs as many kernels as they do, and those take {longer_percent:.0}% longer, so its \
+                 GPU is slower or its inputs are larger."
             )
         }
         _ => String::new(),
@@ -85,28 +86,42 @@ fn next_step(pattern: Pattern, rank: &LateRank, setting: &Setting<'_>) -> String
     match (pattern, difference.map(|difference| (difference.part, &difference.detail))) {
         _ if rank.cpu.is_some() => CPU_ADVICE.into(),
         _ if rank.gpu.is_some() => GPU_ADVICE.into(),
-        (Pattern::Stage { .. }, _) => "Move layers from this stage to the others. The embedding and the loss count as layers too.".into(),
-        (_, Some((_, Detail::LargerInputs { .. }))) => "Give the ranks equal work: batch by tokens, or group samples by length.".into(),
+        (Pattern::Stage { .. }, _) => "Move layers from this stage to the others. The embedding and the \
+            loss count as layers too."
+            .into(),
+        (_, Some((_, Detail::LargerInputs { .. }))) => "Give the ranks equal work: batch by tokens, or \
+            group samples by length."
+            .into(),
         (_, Some((Part::Compute, Detail::SlowerGpu { has_same_inputs: true, .. }))) => GPU_ADVICE.into(),
         (_, Some((Part::Compute, _))) if !setting.has(Trait::Shapes) => {
-            "Trace again with --record shapes to compare its inputs. If they are the same, check its node's clocks and load.".into()
+            "Trace again with --record shapes to compare its inputs. If they are the same, check its \
+             node's clocks and load."
+                .into()
         }
-        (_, Some((Part::Compute, _))) => "Check its node's clocks and load, and look for work that only this rank does.".into(),
+        (_, Some((Part::Compute, _))) => "Check its node's clocks and load, and look for work that only \
+            this rank does."
+            .into(),
         (Pattern::Periodic { .. }, Some((Part::HostCode, _))) => {
-            format!("Look for a checkpoint, an evaluation or logging on this rank alone, and do it in the background.{stacks}")
+            format!(
+                "Look for a checkpoint, an evaluation or logging on this rank alone, and do it in the \
+                background.{stacks}"
+            )
         }
         (Pattern::WholeNode, Some((Part::HostCode | Part::Launching, _))) => {
             format!("Check the node's load and the pod's CPU limit, or move the pod to another node.{stacks}")
         }
-        (_, Some((Part::HostCode, _))) => format!("Look for work that only this rank does, such as logging, and take it out of the step.{stacks}"),
+        (_, Some((Part::HostCode, _))) => format!(
+            "Look for work that only this rank does, such as \
+            logging, and take it out of the step.{stacks}"
+        ),
         (_, Some((part, _))) => advice(part, has_location, setting),
         (_, None) => format!("View the ranks together with kubectl gputrace merge.{stacks}"),
     }
 }
 
-/// `ranks` holds the worst of the `count` late ranks.
-pub(super) fn late(pattern: Pattern, ranks: &[LateRank], count: usize, setting: &Setting<'_>) -> Words {
-    let worst = &ranks[0];
+/// `ranks` holds the worst of `all` the late ranks.
+pub(super) fn late(pattern: Pattern, ranks: &[LateRank], all: &[usize], setting: &Setting<'_>) -> Words {
+    let (worst, count) = (&ranks[0], all.len());
     let node = setting.traces[worst.trace].node.as_ref().map(|node| clipped(node, 48));
     let who = clipped(setting.name(worst.trace), 64)
         + &node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
@@ -115,7 +130,7 @@ pub(super) fn late(pattern: Pattern, ranks: &[LateRank], count: usize, setting: 
         |delay| format!("{} a step", time(delay)),
     );
     let (likely, cause_clause) = (if worst.tentative { "likely " } else { "" }, cause_clause(worst));
-    let more = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
+    let everyone = if count > 1 { setting.names(all) } else { who.clone() };
     let (title, headline) = match pattern {
         Pattern::Steady if count == 1 => (
             "A straggler holds the job back",
@@ -130,20 +145,33 @@ pub(super) fn late(pattern: Pattern, ranks: &[LateRank], count: usize, setting: 
         Pattern::WholeNode => (
             "A slow node holds the job back",
             format!(
-                "{who} is the worst of {count} {likely}stragglers, which are all ranks of that node: the others wait {delay}{cause_clause}"
+                "Node {} is {likely}slow, with all {count} of its traced ranks: the others wait {delay} \
+                 for {}{cause_clause}",
+                node.unwrap_or_default(),
+                setting.name(worst.trace)
+            ),
+        ),
+        Pattern::Spell { late_steps, steps } => (
+            "A straggler held the job back for a while",
+            format!(
+                "{who} was the straggler for {late_steps} steps in a row, of {steps}: over all of them, \
+                 the others wait {delay}{cause_clause}"
             ),
         ),
         Pattern::Periodic { stalls, stall_us, steps } => (
             "A rank stalls the job at some steps",
             format!(
-                "{who}{more} stalled the job {stalls} times in {steps} steps: the others wait {} each time{cause_clause}",
-                time(stall_us)
+                "{who} stalled the job {stalls} times in {steps} steps: the others wait {} each time{cause_clause}{}",
+                time(stall_us),
+                if count > 1 { format!("; {} stall it", setting.names(all)) } else { String::new() }
             ),
         ),
         Pattern::Stage { work_ratio } => (
             "A pipeline stage is slower than the others",
             format!(
-                "The pipeline stage of {who}{more} works {work_ratio:.1} times as long as the others, which wait {delay} for it"
+                "The pipeline is uneven: {everyone} work{} {work_ratio:.1} times as long as the other \
+                 stages, which wait {delay}",
+                if count > 1 { " up to" } else { "s" }
             ),
         ),
     };
@@ -160,6 +188,8 @@ pub(super) fn late(pattern: Pattern, ranks: &[LateRank], count: usize, setting: 
         }),
         Some(cause(worst)),
         worst.gpu.as_ref().map(gpu_trouble),
+        nodes_of(all, setting),
+        other_causes(ranks, setting),
         worst.tentative.then(|| "With fewer than three whole steps, this may not hold in others.".to_owned()),
     ];
     let words = Words::new(
@@ -171,7 +201,27 @@ pub(super) fn late(pattern: Pattern, ranks: &[LateRank], count: usize, setting: 
     Words { location: location(worst.difference.as_ref()), ..words }
 }
 
-fn amount(per_step_us: Option<f64>, percent: f64) -> String {
+/// A sentence, if the ranks are on a few nodes.
+fn nodes_of(traces: &[usize], setting: &Setting<'_>) -> Option<String> {
+    let nodes =
+        traces.iter().filter_map(|&trace| setting.traces[trace].node.as_deref()).unique().collect_vec();
+    let list = || nodes.iter().map(|node| clipped(node, 48)).join(", ");
+    (traces.len() > 1 && (1..=4).contains(&nodes.len()))
+        .then(|| format!("The {} ranks are on {}.", traces.len(), list()))
+}
+
+/// Sentences on late ranks whose cause is not the worst one's.
+fn other_causes(ranks: &[LateRank], setting: &Setting<'_>) -> Option<String> {
+    let causes = ranks.iter().filter_map(|rank| Some((rank.trace, spent_in(rank.difference.as_ref()?))));
+    let others =
+        causes.unique_by(|(_, cause)| cause.clone()).filter(|(trace, _)| *trace != ranks[0].trace).take(2);
+    let sentences = others
+        .map(|(trace, cause)| format!("{} is late in {cause}.", subject(setting.name(trace))))
+        .join(" ");
+    (!sentences.is_empty()).then_some(sentences)
+}
+
+pub(super) fn amount(per_step_us: Option<f64>, percent: f64) -> String {
     per_step_us.map_or_else(
         || format!("{percent:.0}% of the time"),
         |each| format!("{} a step, or {percent:.0}%", time(each)),
@@ -181,35 +231,57 @@ fn amount(per_step_us: Option<f64>, percent: f64) -> String {
 pub(super) fn rotating(
     late_ranks: usize,
     steps: usize,
-    per_step_us: Option<f64>,
-    percent: f64,
+    suspect: Option<Part>,
+    amount: &str,
     setting: &Setting<'_>,
 ) -> Words {
-    let amount = amount(per_step_us, percent);
-    Words::new(
-        "Another rank is late each time",
-        format!("Another rank is late each time, and the others wait {amount}"),
-        format!(
-            "Every rank waits for others, at a cost of {amount}. In {}, {} took a turn as the latest, so none is to blame alone.",
-            counted(steps, "step"),
-            counted(late_ranks, "rank"),
-        ),
-        format!(
-            "Look for garbage collection that the ranks do not run at the same step, batches of uneven size, or ranks that share too few CPUs.{}",
+    let turns = if late_ranks > 1 {
+        format!(" In {steps} steps, {late_ranks} ranks took a turn as the latest.")
+    } else {
+        String::new()
+    };
+    let cause = suspect.map(|part| format!(", probably for {}", noun(part))).unwrap_or_default();
+    let next_step = match suspect {
+        Some(part) if part != Part::HostCode => advice(part, false, setting),
+        _ => format!(
+            "Look for garbage collection that the ranks do not run at the same step, batches of uneven size, or ranks that \
+             share too few CPUs.{}",
             setting.ask_for_stacks()
         ),
+    };
+    Words::new(
+        "Another rank is late each time",
+        format!("Another rank is late each time, and the others wait {amount}{cause}"),
+        format!("Every rank waits for others, at a cost of {amount}{cause}.{turns} None is to blame alone."),
+        next_step,
     )
 }
 
-pub(super) fn bubble(ranks: usize, per_step_us: Option<f64>, percent: f64) -> Words {
-    let amount = amount(per_step_us, percent);
+pub(super) fn bubble(lighter: &[usize], amount: &str, setting: &Setting<'_>) -> Words {
+    const TITLE: &str = "The pipeline's schedule leaves its stages idle";
+    const ADVICE: &str = "Use more microbatches, or an interleaved schedule. With S stages and M \
+        microbatches, the bubble is (S-1)/(M+S-1).";
+    if lighter.is_empty() {
+        let evidence =
+            format!("All ranks work about as long, and each waits for the stages beside it for {amount}.");
+        return Words::new(
+            TITLE,
+            format!("The pipeline's stages are even, and its bubble takes {amount}"),
+            evidence,
+            ADVICE,
+        );
+    }
+    let names = setting.names(lighter);
     Words::new(
-        "The pipeline's schedule leaves its stages idle",
-        format!("The pipeline's stages are even, and its bubble takes {amount}"),
+        TITLE,
         format!(
-            "All {ranks} ranks work about as long, and each waits for the stages beside it for {amount}."
+            "The pipeline's bubble takes {amount}, and there is less work on {names} than on the other stages"
         ),
-        "Use more microbatches, or an interleaved schedule. With S stages and M microbatches, the bubble is (S-1)/(M+S-1).",
+        format!(
+            "A typical stage waits for those beside it for {amount}. The wait is longer still on {names}, \
+             with less work."
+        ),
+        format!("Move layers to the lighter stages. {ADVICE}"),
     )
 }
 
@@ -225,7 +297,8 @@ pub(super) fn slow_transfer(collective: &CollectiveTotal, usual: f64, percent: f
             printable(&collective.group),
             time(collective.transfer_us),
         ),
-        "Set NCCL_DEBUG=INFO to see whether the job fell back to sockets, and test the links of these nodes with nccl-tests.",
+        "Set NCCL_DEBUG=INFO to see whether the job fell back to sockets, and test the links of these \
+         nodes with nccl-tests.",
     )
 }
 
@@ -259,11 +332,15 @@ pub(super) fn hang(stands: &[Stand], suspects: &[usize], length_us: f64, setting
         Some(suspect) => format!("The job looks hung: {}, while {}", describe(suspect), describe(&stands[0])),
         None => format!("The job looks hung: {}", stands.iter().take(2).map(describe).join(", and ")),
     };
+    let nodes = nodes_of(suspects, setting).map(|nodes| format!(" {nodes}")).unwrap_or_default();
     let all = stands.iter().take(4).map(|stand| subject(&describe(stand)) + ".").join(" ");
-    let evidence =
-        format!("No rank finished a collective in the {} that were traced. {all}", time(length_us));
+    let evidence = format!(
+        "No traced rank finished a collective in the last {} of the trace. {all}{nodes}",
+        time(length_us)
+    );
     let next_step = format!(
-        "A step that is longer than the trace looks the same, so check that the job's log has stopped too. Then run py-spy dump on {}.{}",
+        "A step that is longer than the trace looks the same, so check that the job's log has stopped too. \
+         Then run py-spy dump on {}.{}",
         if suspects.is_empty() { "each rank, and check the network".into() } else { setting.names(suspects) },
         setting.ask_for_stacks(),
     );
