@@ -395,7 +395,7 @@ fn a_rotating_straggler_gets_the_cause_that_fits_its_size() {
             .run(|rank, step| [0, 0, 0, 8000][(rank + usize::try_from(step).unwrap()) % 4]),
     );
     assert!(
-        report.verdict.ends_with("probably for the data loader") && report.stragglers.is_empty(),
+        report.verdict.ends_with("probably because of the data loader") && report.stragglers.is_empty(),
         "{}",
         report.verdict
     );

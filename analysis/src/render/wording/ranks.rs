@@ -240,7 +240,7 @@ pub(super) fn rotating(
     } else {
         String::new()
     };
-    let cause = suspect.map(|part| format!(", probably for {}", noun(part))).unwrap_or_default();
+    let cause = suspect.map(|part| format!(", probably because of {}", noun(part))).unwrap_or_default();
     let next_step = match suspect {
         Some(part) if part != Part::HostCode => advice(part, false, setting),
         _ => format!(
