@@ -6,7 +6,6 @@ The script reads the name of its fault from /ctl/mode, and gets FAULT. Its steps
 optimizer, and the trace has no marks of the profiler's, like one that an agent takes.
 """
 
-import builtins
 import io
 import os
 import runpy
@@ -40,15 +39,12 @@ def main() -> None:
             time.sleep(3)
             os._exit(0)
 
-    real_open = builtins.open
-
     def open_with_fault(file: Any, *arguments: Any, **keywords: Any) -> IO[Any]:
-        return io.StringIO(fault) if file == "/ctl/mode" else real_open(file, *arguments, **keywords)
+        return io.StringIO(fault) if file == "/ctl/mode" else open(file, *arguments, **keywords)
 
-    builtins.open = open_with_fault
     register_optimizer_step_post_hook(count_step)
     sys.argv = [script]
-    runpy.run_path(script, run_name="__main__")
+    runpy.run_path(script, {"open": open_with_fault}, run_name="__main__")
 
 
 if __name__ == "__main__":
