@@ -197,7 +197,7 @@ fn whole_steps(ranks: &[Rank<'_>], window: Window) -> usize {
 }
 
 /// Present unless every rank of the job was compared.
-pub(super) fn partial(ranks: &[Rank<'_>], compared: usize) -> Option<Evidence> {
+fn partial(ranks: &[Rank<'_>], compared: usize) -> Option<Evidence> {
     let stated = ranks.iter().find_map(Rank::world_size).map(|size| size as usize);
     let numbers = ranks.iter().filter_map(|rank| rank.context.rank.or(rank.digest.rank));
     let by_number = numbers.filter_map(|number| usize::try_from(number).ok()).map(|number| number + 1);

@@ -1,4 +1,4 @@
-//! What holds one process back, by its account. docs/analysis.md lists the thresholds.
+//! What holds one process back, by its account. docs/findings.md lists the thresholds.
 
 use super::comparison::Shares;
 use super::rank::Rank;
@@ -122,9 +122,9 @@ fn pageable_copies(rank: &Rank<'_>) -> Option<(Evidence, f64)> {
 
 fn fp32(rank: &Rank<'_>) -> Option<(Evidence, f64)> {
     let device = rank.digest.summary.device.as_deref()?;
-    let has_none = ["K80", "M40", "M60", "P4", "P100", "GTX", "MI25", "MI50", "MI60"]
+    let has_none = ["K80", "M40", "M60", "P4", "P40", "P100", "GTX", "MI25", "MI50", "MI60"]
         .iter()
-        .any(|old| device.split([' ', '-']).any(|word| word == *old || *old == "P4" && word == "P40"));
+        .any(|old| device.split([' ', '-']).any(|word| word == *old));
     let percent = rank.percent(Part::Compute) * rank.digest.compute.fp32_percent / 100.0;
     (percent >= 20.0 && !has_none).then_some((Evidence::NoTensorCores, percent))
 }

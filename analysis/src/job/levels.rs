@@ -18,6 +18,12 @@ const ROUNDS_WITHOUT_STEPS: u8 = 4;
 pub(super) struct Levels {
     /// The length of each round: a step, several of very many, or what lies before the first or after the last.
     pub rounds: Vec<f64>,
+    /// The median of those lengths.
+    pub usual_round: f64,
+    /// All rounds but a first or last one that is only a piece of a step.
+    pub whole_rounds: Vec<usize>,
+    /// What scales a time in the whole rounds to all of the time.
+    scale: f64,
     /// For each rank and round.
     exposed: Vec<Vec<f64>>,
     /// For each round, that of a rank which is on time, and that of the latest rank.
@@ -43,21 +49,16 @@ impl Levels {
             (all[usual_place(all.len())], all[0])
         };
         let (usual, least) = (0..edges.len() - 1).map(in_round).unzip();
-        let rounds = edges.iter().tuple_windows().map(|(start, end)| end - start).collect();
-        let mut levels = Self { rounds, exposed, usual, least, steady: Vec::new(), usual_steady: 0.0 };
+        let rounds = edges.iter().tuple_windows().map(|(start, end)| end - start).collect_vec();
+        let usual_round = median(rounds.iter().copied()).unwrap_or(0.0);
         // A pipeline's stages work at different times, so a piece of a step would favour some.
-        let whole = levels.whole_rounds();
-        let in_whole = |times: &[f64]| total(whole.iter().map(|&round| times[round]));
-        let scale = window.duration_us / in_whole(&levels.rounds).max(1e-3);
-        levels.steady = levels.exposed.iter().map(|rank| in_whole(rank) * scale).collect();
-        levels.usual_steady = levels
-            .steady
-            .iter()
-            .copied()
-            .sorted_by(f64::total_cmp)
-            .nth(usual_place(ranks.len()))
-            .unwrap_or(0.0);
-        levels
+        let whole_rounds = whole_rounds(&rounds, usual_round);
+        let in_whole = |times: &[f64]| total(whole_rounds.iter().map(|&round| times[round]));
+        let scale = window.duration_us / in_whole(&rounds).max(1e-3);
+        let steady = exposed.iter().map(|rank| in_whole(rank) * scale).collect_vec();
+        let usual_steady =
+            steady.iter().copied().sorted_by(f64::total_cmp).nth(usual_place(ranks.len())).unwrap_or(0.0);
+        Self { rounds, usual_round, whole_rounds, scale, exposed, usual, least, steady, usual_steady }
     }
 
     pub fn exposed(&self, rank: usize) -> f64 {
@@ -80,23 +81,16 @@ impl Levels {
 
     /// The same by the whole rounds alone, scaled to all of the time.
     pub fn waiting_in_whole_rounds(&self, rank: usize) -> f64 {
-        let whole = self.whole_rounds();
-        let scale = total(self.rounds.iter().copied())
-            / total(whole.iter().map(|&round| self.rounds[round])).max(1e-3);
-        total(whole.iter().map(|&round| self.exposed[rank][round] - self.least[round])) * scale
+        total(self.whole_rounds.iter().map(|&round| self.exposed[rank][round] - self.least[round]))
+            * self.scale
     }
+}
 
-    pub fn usual_round(&self) -> f64 {
-        median(self.rounds.iter().copied()).unwrap_or(0.0)
-    }
-
-    /// All rounds but a first or last one that is only a piece of a step.
-    pub fn whole_rounds(&self) -> Vec<usize> {
-        let last = self.rounds.len() - 1;
-        // Of only a few rounds, none can be spared.
-        let least = if last < 3 { 0.75 } else { 0.95 } * self.usual_round();
-        (0..=last).filter(|&round| (1..last).contains(&round) || self.rounds[round] >= least).collect()
-    }
+fn whole_rounds(rounds: &[f64], usual_round: f64) -> Vec<usize> {
+    let last = rounds.len() - 1;
+    // Of only a few rounds, none can be spared.
+    let least = if last < 3 { 0.75 } else { 0.95 } * usual_round;
+    (0..=last).filter(|&round| (1..last).contains(&round) || rounds[round] >= least).collect()
 }
 
 /// Above the median, so that half of the ranks may be late.

@@ -60,8 +60,8 @@ impl Blame<'_> {
             return None;
         }
         let latest = |round| largest((0..count).map(|rank| (rank, self.levels.lateness_in(rank, round))));
-        let turns = self.levels.whole_rounds().into_iter().filter_map(latest);
-        let turns = turns.filter(|turn| turn.1 >= thresholds.waiting * self.levels.usual_round());
+        let turns = self.levels.whole_rounds.iter().copied().filter_map(latest);
+        let turns = turns.filter(|turn| turn.1 >= thresholds.waiting * self.levels.usual_round);
         // What the ranks lose in turn is spread over all of their accounts.
         let each = share(lost, self.length_us) / count as f64;
         let parts = [Part::DataLoader, Part::GarbageCollection, Part::Allocator, Part::HostCode].into_iter();

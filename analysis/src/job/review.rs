@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::comparison::{Comparison, Shares, compare, partial};
+use super::comparison::{Comparison, Shares, compare};
 use super::costs;
 use super::hang::hang;
 use super::rank::Rank;
@@ -47,20 +47,11 @@ pub(crate) fn review(ranks: &[Rank<'_>], silent: &[usize]) -> Review {
     let job = figures(ranks, &comparison);
     if let Some(hang) = hang {
         // The ranks that recorded nothing were traced too.
-        let partial = match partial(ranks, ranks.len()) {
-            Some(Evidence::Partial { expected, is_size_known: true, .. })
-                if expected > ranks.len() + silent.len() =>
-            {
-                let traced = ranks.len() + silent.len();
-                Some(Observation::of_job(Evidence::Partial {
-                    compared: traced,
-                    traced,
-                    expected,
-                    is_size_known: true,
-                }))
-            }
-            _ => None,
-        };
+        let traced = ranks.len() + silent.len();
+        let larger_size = job.world_size.map(|size| size as usize).filter(|&size| size > traced);
+        let partial = larger_size.map(|expected| {
+            Observation::of_job(Evidence::Partial { compared: traced, traced, expected, is_size_known: true })
+        });
         return Review { job, ranks: reviews, observations: [hang].into_iter().chain(partial).collect() };
     }
 

@@ -22,7 +22,7 @@ impl Blame<'_> {
     /// Stalls that one rank, or one set of ranks, causes at only some of the steps.
     pub fn stalls(&self, steady: &[usize]) -> Option<Observation> {
         let (levels, thresholds) = (self.levels, self.thresholds());
-        let least = thresholds.stall * levels.usual_round();
+        let least = thresholds.stall * levels.usual_round;
         let stall =
             |rank, round| Some(levels.lateness_in(rank, round)).filter(|&time| time >= least).unwrap_or(0.0);
         let candidates = (0..self.ranks.len()).filter(|rank| !steady.contains(rank)).collect_vec();

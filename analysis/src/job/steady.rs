@@ -14,10 +14,10 @@ impl Blame<'_> {
     /// The ranks that are late in most steps, the worst first.
     pub fn steadily_late(&self) -> Vec<usize> {
         let (levels, least) = (self.levels, self.thresholds().late);
-        let rounds = levels.whole_rounds();
+        let rounds = &levels.whole_rounds;
         let is_late = |&rank: &usize| {
             let is_late_in =
-                |&&round: &&usize| levels.lateness_in(rank, round) >= least / 2.0 * levels.usual_round();
+                |&&round: &&usize| levels.lateness_in(rank, round) >= least / 2.0 * levels.usual_round;
             levels.lateness(rank) >= least * self.length_us
                 && rounds.iter().filter(is_late_in).count() * 4 >= rounds.len() * 3
         };

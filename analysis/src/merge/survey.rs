@@ -73,11 +73,12 @@ pub(super) fn correct_clocks(surveys: &mut [Survey]) -> Vec<Remark> {
     if starts.minmax().into_option().is_none_or(|(first, last)| last.saturating_sub(first) < SUSPECT_SKEW) {
         return Vec::new();
     }
-    let inputs = surveys.iter().map(|survey| survey.input.clone()).collect_vec();
+    // Traces that share a rank are of separate jobs, whose collectives never meet.
+    let is_one_job = surveys.iter().filter_map(|survey| survey.rank).all_unique();
+    let inputs = surveys.iter().filter(|_| is_one_job).map(|survey| survey.input.clone()).collect_vec();
     let limits = Limits { gpu_events: MAX_GPU_EVENTS, ..Limits::default() };
     let digests = in_parallel(&inputs, |input| digest_within(&input.path, limits).ok());
-    let is_one_job = surveys.iter().filter_map(|survey| survey.rank).all_unique();
-    let ranks = inputs.iter().zip(&digests).enumerate().filter(|_| is_one_job);
+    let ranks = inputs.iter().zip(&digests).enumerate();
     let mut ranks = ranks
         .filter_map(|(trace, (input, digest))| {
             Some(Rank { trace, digest: digest.as_ref()?, context: &input.context, clock: 0.0 })
