@@ -55,10 +55,11 @@ impl Host {
         Background(program.command.stdin(Stdio::null()).stdout(log()).stderr(log()).spawn().unwrap())
     }
 
-    /// Starts a daemon, and waits until it listens.
+    /// Starts a daemon, and waits until it answers a call. A connection would prove too little: the daemon binds
+    /// its port first of all, and libkineto's socket later.
     pub fn serve(&self, daemon: Program, port: u16) -> Background {
         let daemon = self.spawn(daemon);
-        until("the daemon", || TcpStream::connect(("localhost", port)).ok());
+        until("the daemon", || try_call(port, r#"{"fn":"getStatus"}"#).ok());
         daemon
     }
 
@@ -105,17 +106,23 @@ pub fn built(name: &str) -> PathBuf {
 
 /// One call of dynolog's RPC. Gives the reply's text.
 pub fn call(request: &str) -> String {
-    let mut stream = TcpStream::connect("127.0.0.1:1778").unwrap();
-    stream
-        .write_all(&[&u32::try_from(request.len()).unwrap().to_ne_bytes(), request.as_bytes()].concat())
-        .unwrap();
-    reply(stream)
+    try_call(1778, request).unwrap()
 }
 
-pub fn reply(mut stream: TcpStream) -> String {
+pub fn reply(stream: TcpStream) -> String {
+    try_reply(stream).unwrap()
+}
+
+fn try_call(port: u16, request: &str) -> std::io::Result<String> {
+    let mut stream = TcpStream::connect(("127.0.0.1", port))?;
+    stream.write_all(&[&u32::try_from(request.len()).unwrap().to_ne_bytes(), request.as_bytes()].concat())?;
+    try_reply(stream)
+}
+
+fn try_reply(mut stream: TcpStream) -> std::io::Result<String> {
     let mut length = [0; 4];
-    stream.read_exact(&mut length).unwrap();
-    std::io::read_to_string(stream.take(u32::from_ne_bytes(length).into())).unwrap()
+    stream.read_exact(&mut length)?;
+    std::io::read_to_string(stream.take(u32::from_ne_bytes(length).into()))
 }
 
 pub fn read_json(path: &std::path::Path) -> Value {

@@ -102,7 +102,7 @@ fn both_programs_take_every_flag_and_stop_cleanly() {
         std::os::unix::fs::symlink(built(name), host.path(name)).unwrap();
         fs::create_dir(host.path("s")).unwrap();
         let run_until_ready = |more: &str, meanwhile: &dyn Fn()| {
-            let mut daemon = host.serve(host.command(&format!("{name} {flags} {more}")), 9000);
+            let mut daemon = host.spawn(host.command(&format!("{name} {flags} {more}")));
             until("readiness", || http().get("http://127.0.0.1:9000/readyz").call().ok());
             meanwhile();
             gputrace_tests::program("kill").args([daemon.0.id().to_string()]).run();
