@@ -224,6 +224,23 @@ fn diff_fails_only_past_its_limit() {
 }
 
 #[test]
+fn diff_fails_on_a_new_hang_and_still_names_what_it_could_not_read() {
+    let root = tempfile::tempdir().unwrap();
+    let cases = Path::new(env!("CARGO_MANIFEST_DIR")).join("../analysis/tests/cases");
+    for (side, case) in [("before", "ok-straggler"), ("after", "27-nccl-hang")] {
+        fs::create_dir(root.path().join(side)).unwrap();
+        for name in (0..4).map(|rank| format!("rank{rank}.json.gz")) {
+            fs::copy(cases.join(case).join(&name), root.path().join(side).join(name)).unwrap();
+        }
+    }
+    fs::write(root.path().join("after/damaged.json"), "{").unwrap();
+    let output = command(root.path(), "diff before after --fail-over 10%").output().unwrap();
+    let errors = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(3), "{errors}");
+    assert!(errors.contains("damaged.json") && errors.ends_with("The job now looks hung.\n"), "{errors}");
+}
+
+#[test]
 fn the_dashboard_shows_a_job_whole_though_each_node_has_its_own_folder() {
     let root = job();
     for (rank, node) in [(0, "a"), (1, "a"), (2, "b")] {

@@ -29,9 +29,14 @@ pub fn diff(before: &Report, after: &Report) -> Diff {
     }
     let has_steps = sides.iter().flatten().all(|trace| trace.summary.steps.is_some());
     let basis = if has_steps { Basis::PerStep } else { Basis::PerCall };
-    // Other ranks give other findings, though nothing changed.
-    let only_in =
-        |report, other| if ranks_differ.is_some() { Vec::new() } else { findings_only_in(report, other) };
+    let (mut new_findings, mut resolved_findings) =
+        (findings_only_in(after, before), findings_only_in(before, after));
+    if ranks_differ.is_some() {
+        // Other ranks give other findings, though nothing changed. A new hang still counts: its stuck rank
+        // often records nothing, and that alone makes the ranks differ.
+        new_findings.retain(|finding| finding.kind == FindingKind::Hang);
+        resolved_findings.clear();
+    }
     let mut diff = Diff {
         step: step(&sides, reports).filter(|_| has_steps),
         parts: if has_steps { parts(&sides) } else { Vec::new() },
@@ -40,8 +45,8 @@ pub fn diff(before: &Report, after: &Report) -> Diff {
         figures: figures(&sides),
         kernels: names(&sides, basis, NameList::Kernels),
         operators: names(&sides, basis, NameList::Operators),
-        new_findings: only_in(after, before),
-        resolved_findings: only_in(before, after),
+        new_findings,
+        resolved_findings,
         ..Diff::default()
     };
     let few_steps =

@@ -89,6 +89,14 @@ fn other_ranks_are_said_to_differ_and_give_no_change_of_their_own() {
 }
 
 #[test]
+fn a_hang_is_new_though_its_stuck_rank_recorded_nothing() {
+    let diff = diff(&case("ok-straggler"), &case("27-nccl-hang"));
+    assert!(diff.verdict.starts_with("The job now looks hung"), "{}", diff.verdict);
+    assert_eq!(diff.new_findings.iter().map(|finding| finding.kind).collect::<Vec<_>>(), [FindingKind::Hang]);
+    assert!(diff.resolved_findings.is_empty());
+}
+
+#[test]
 fn a_mean_counts_the_ranks_on_which_a_name_is_minor() {
     let rank = |index_us| {
         let mut trace = Trace::default();

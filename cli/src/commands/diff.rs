@@ -28,7 +28,8 @@ pub struct Diff {
     before: PathBuf,
     /// The same, from the run to compare with it.
     after: PathBuf,
-    /// Exit with 3 if the mean step got slower by more than this, such as 10%, and by more than the noise.
+    /// Exit with 3 if the mean step got slower by more than this, such as 10%, and by more than the noise, or
+    /// if the job now looks hung.
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
     fail_over: Option<f64>,
     /// What to print.
@@ -54,15 +55,12 @@ impl Diff {
             let is_slower = |step: StepChange| step.percent > limit && step.is_clear();
             match diff.step {
                 _ if diff.new_findings.iter().any(|finding| finding.kind == FindingKind::Hang) => {
-                    return Ok(ExitCode::from(SLOWER_STATUS));
+                    return Ok(fail_as_slower(&errors, "The job now looks hung."));
                 }
                 Some(step) if is_slower(step) => {
-                    output::report_errors(&errors);
-                    output::note(format_args!(
-                        "The step got {:.1}% slower, which is more than {limit}%.",
-                        step.percent
-                    ));
-                    return Ok(ExitCode::from(SLOWER_STATUS));
+                    let why =
+                        format!("The step got {:.1}% slower, which is more than {limit}%.", step.percent);
+                    return Ok(fail_as_slower(&errors, &why));
                 }
                 Some(step) if step.noise_percent > limit => output::note(format_args!(
                     "warning: the noise of {:.0}% is above --fail-over, and could hide such a change. Trace more steps.",
@@ -77,6 +75,13 @@ impl Diff {
         }
         Ok(output::report_errors(&errors))
     }
+}
+
+/// Prints what could not be read, and then why `--fail-over` fails.
+fn fail_as_slower(errors: &[String], why: &str) -> ExitCode {
+    output::report_errors(errors);
+    output::note(why);
+    ExitCode::from(SLOWER_STATUS)
 }
 
 /// One side's report, if it holds any work.

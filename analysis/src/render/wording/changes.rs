@@ -58,7 +58,7 @@ pub(crate) fn note(note: &Note) -> String {
                 _ => format!("The figures are those of the {} on both sides", counted(common, "rank")),
             };
             format!(
-                "The ranks differ: {} before, and {after} after. {basis}, and findings are not compared.",
+                "The ranks differ: {} before, and {after} after. {basis}, and no finding but a new hang is reported.",
                 counted(before, "trace")
             )
         }
