@@ -68,20 +68,21 @@ impl DiskSource {
         let mut all = self.folders()?;
         let place = all.iter().position(|folder| folder.id == wanted);
         let own = all.remove(place.context(Refusal::new(404, "That folder has no traces any more."))?);
-        let (report, parent) = (self.report(&own).await, Path::new(&own.path).parent().unwrap_or(&self.root));
+        let parent = Path::new(&own.path).parent().unwrap_or(&self.root);
         let beside = all.iter().filter(|other| Path::new(&other.path).parent() == Some(parent));
         let mut traces: Vec<_> = beside.chain([&own]).flat_map(|folder| folder.traces.clone()).collect();
+        if traces.len() == own.traces.len() {
+            return Ok(own);
+        }
         traces.sort();
+        let report = self.report(&own).await;
         let lacks_ranks = report.findings.iter().any(|finding| {
             matches!(finding.kind, FindingKind::PartialComparison | FindingKind::CannotCompare)
         });
         // Without a world size, the first ranks of a job look like all of it.
         let size = report.jobs.first().and_then(|job| job.world_size);
         let may_fit = size.is_none_or(|size| lacks_ranks && traces.len() <= 2 * size as usize);
-        if traces.len() == own.traces.len()
-            || !may_fit
-            || report.traces.iter().all(|trace| trace.rank.is_none())
-        {
+        if !may_fit || report.traces.iter().all(|trace| trace.rank.is_none()) {
             return Ok(own);
         }
         let whole = Folder { id: own.id.clone(), path: parent.display().to_string(), traces };
