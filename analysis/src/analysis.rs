@@ -29,7 +29,7 @@ pub fn analyze(members: &[Member<'_>]) -> Report {
         file: member.file.to_owned(),
         rank: member.rank(),
         name,
-        node: member.node(),
+        node: member.node().map(printable),
         pod: member.context.pod.as_deref().map(printable),
         summary: member.digest.map(|digest| digest.summary.clone()).unwrap_or_default(),
         gpu_health: member.context.gpu_health.clone(),

@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
-use crate::text::printable;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Member<'a> {
@@ -89,8 +88,8 @@ impl<'a> Member<'a> {
         self.digest.filter(|digest| digest.summary.event_count > 0)
     }
 
-    pub(crate) fn node(&self) -> Option<String> {
-        self.context.node.as_deref().or(self.digest.and_then(|digest| digest.host.as_deref())).map(printable)
+    pub(crate) fn node(&self) -> Option<&'a str> {
+        self.context.node.as_deref().or(self.digest.and_then(|digest| digest.host.as_deref()))
     }
 }
 

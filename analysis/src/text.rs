@@ -1,4 +1,12 @@
-//! Text from a trace, made safe to show and short enough to keep.
+//! Text from a trace: searched for known words, made safe to show, and cut short enough to keep.
+
+pub(crate) fn has_any(text: &str, parts: &[&str]) -> bool {
+    parts.iter().any(|part| text.contains(part))
+}
+
+pub(crate) fn starts_with_any(text: &str, starts: &[&str]) -> bool {
+    starts.iter().any(|start| text.starts_with(start))
+}
 
 /// Whether it could steer a terminal, or reorder the text around it.
 pub fn is_unprintable(c: char) -> bool {

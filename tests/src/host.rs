@@ -14,6 +14,8 @@ use serde_json::Value;
 
 use crate::command::{Background, Program, program, repository, until};
 
+pub const GET_STATUS: &str = r#"{"fn":"getStatus"}"#;
+
 /// Everyone may write to its folder.
 pub struct Host {
     folder: tempfile::TempDir,
@@ -59,7 +61,7 @@ impl Host {
     /// its port first of all, and libkineto's socket later.
     pub fn serve(&self, daemon: Program, port: u16) -> Background {
         let daemon = self.spawn(daemon);
-        until("the daemon", || try_call(port, r#"{"fn":"getStatus"}"#).ok());
+        until("the daemon", || try_call(port, GET_STATUS).ok());
         daemon
     }
 

@@ -52,8 +52,7 @@ pub fn diff(before: &Report, after: &Report) -> Diff {
     let few_steps =
         sides.iter().flatten().any(|trace| trace.summary.steps.as_ref().is_some_and(|steps| steps.count < 3));
     let notes = ranks_differ.into_iter().chain(moved(reports)).chain(few_steps.then_some(Note::FewSteps));
-    let hang =
-        diff.new_findings.iter().any(|finding| finding.kind == FindingKind::Hang).then_some(Note::Hang);
+    let hang = diff.has_new_hang().then_some(Note::Hang);
     let notes = hang.into_iter().chain(notes).chain(caveats(reports)).collect_vec();
     diff.verdict = verdict(&diff, lead(&sides, &diff).as_ref(), &notes);
     diff.notes = notes.iter().map(note).collect();

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::digest::account::Part;
-use crate::report::Finding;
+use crate::report::{Finding, FindingKind};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -26,6 +26,13 @@ pub struct Diff {
     pub operators: Vec<Change>,
     pub new_findings: Vec<Finding>,
     pub resolved_findings: Vec<Finding>,
+}
+
+impl Diff {
+    /// Whether the second side looks hung, and the first did not.
+    pub fn has_new_hang(&self) -> bool {
+        self.new_findings.iter().any(|finding| finding.kind == FindingKind::Hang)
+    }
 }
 
 /// The mean step, which unlike the median counts a stall at every tenth one.

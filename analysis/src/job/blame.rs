@@ -109,6 +109,15 @@ impl Blame<'_> {
         late.iter().take(MAX_LATE_RANKS).map(describe).collect()
     }
 
+    /// An observation on these ranks, which costs `time`.
+    pub fn about(&self, ranks: &[usize], evidence: Evidence, time: Option<f64>) -> Observation {
+        Observation {
+            evidence,
+            traces: ranks.iter().map(|&rank| self.ranks[rank].trace).collect(),
+            percent: time.map(|time| share(time, self.length_us)),
+        }
+    }
+
     pub fn naming(&self, late: &[usize], pattern: Pattern, ranks: Vec<LateRank>) -> Observation {
         Observation {
             traces: late.iter().map(|&rank| self.ranks[rank].trace).collect(),

@@ -199,7 +199,7 @@ fn whole_steps(ranks: &[Rank<'_>], window: Window) -> usize {
 /// Present unless every rank of the job was compared.
 fn partial(ranks: &[Rank<'_>], compared: usize) -> Option<Evidence> {
     let stated = ranks.iter().find_map(Rank::world_size).map(|size| size as usize);
-    let numbers = ranks.iter().filter_map(|rank| rank.context.rank.or(rank.digest.rank));
+    let numbers = ranks.iter().filter_map(Rank::number);
     let by_number = numbers.filter_map(|number| usize::try_from(number).ok()).map(|number| number + 1);
     let by_group =
         ranks.iter().flat_map(|rank| &rank.digest.traffic).filter_map(|traffic| Some(traffic.size? as usize));

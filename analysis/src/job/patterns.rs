@@ -30,14 +30,6 @@ impl Blame<'_> {
         found
     }
 
-    fn about(&self, ranks: &[usize], evidence: Evidence, time: Option<f64>) -> Observation {
-        Observation {
-            evidence,
-            traces: ranks.iter().map(|&rank| self.ranks[rank].trace).collect(),
-            percent: time.map(|time| share(time, self.length_us)),
-        }
-    }
-
     /// The ranks that have much less to do than one with this lateness.
     fn ahead_of(&self, lateness: f64) -> Vec<usize> {
         let least = self.thresholds().waiting * self.length_us;

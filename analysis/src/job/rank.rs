@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::digest::Digest;
 use crate::digest::account::{Account, Part};
 use crate::digest::summary::Window;
-use crate::member::Context;
+use crate::member::{Context, Member};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Rank<'a> {
@@ -18,12 +18,21 @@ pub(crate) struct Rank<'a> {
 }
 
 impl<'a> Rank<'a> {
+    /// [`Member`] decides whether the context or the trace wins where both know a thing.
+    fn member(&self) -> Member<'a> {
+        Member { file: "", digest: Some(self.digest), context: self.context }
+    }
+
+    pub fn number(&self) -> Option<i32> {
+        self.member().rank()
+    }
+
     pub fn node(&self) -> Option<&'a str> {
-        self.context.node.as_deref().or(self.digest.host.as_deref())
+        self.member().node()
     }
 
     pub fn world_size(&self) -> Option<u32> {
-        self.digest.world_size.or(self.context.world_size)
+        self.member().world_size()
     }
 
     /// That of its busiest GPU.

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::blame::{Blame, SURE_STEPS};
 use crate::evidence::{Evidence, Observation, Pattern};
-use crate::statistics::{share, total};
+use crate::statistics::total;
 
 /// The share of all stalled time that one rank must hold for the stalls to be its own.
 const CONCENTRATION: f64 = 0.7;
@@ -74,13 +74,10 @@ impl Blame<'_> {
             };
             return Some(self.naming(&late, pattern, ranks));
         }
-        (worst.time >= thresholds.waiting.max(0.1) * self.length_us).then(|| Observation {
-            evidence: Evidence::SingleStall {
-                length_us: worst.time,
-                difference: ranks.swap_remove(0).difference,
-            },
-            traces: vec![self.ranks[worst.rank].trace],
-            percent: Some(share(worst.time, self.length_us)),
+        (worst.time >= thresholds.waiting.max(0.1) * self.length_us).then(|| {
+            let difference = ranks.swap_remove(0).difference;
+            let evidence = Evidence::SingleStall { length_us: worst.time, difference };
+            self.about(&[worst.rank], evidence, Some(worst.time))
         })
     }
 }

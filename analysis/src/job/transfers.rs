@@ -4,6 +4,7 @@ use super::rank::Rank;
 use crate::evidence::{Evidence, Observation};
 use crate::report::CollectiveTotal;
 use crate::statistics::{largest, median, rounded, share, total};
+use crate::text::has_any;
 
 /// Smaller messages are bound by latency, and never reach a link's bandwidth.
 const LEAST_BYTES: u64 = 4 << 20;
@@ -12,10 +13,9 @@ const SLOW: f64 = 0.25;
 
 /// The bus bandwidth of one network port of the kind that such GPUs are sold with. Links within a node are faster.
 fn usual_gigabytes_per_second(device: &str) -> f64 {
-    let is_any = |names: &[&str]| names.iter().any(|name| device.contains(name));
-    if is_any(&["H100", "H200", "H800", "B100", "B200", "B300", "MI300", "MI325", "MI35"]) {
+    if has_any(device, &["H100", "H200", "H800", "B100", "B200", "B300", "MI300", "MI325", "MI35"]) {
         50.0
-    } else if is_any(&["A100", "A800", "H20", "MI250"]) {
+    } else if has_any(device, &["A100", "A800", "H20", "MI250"]) {
         25.0
     } else {
         12.0

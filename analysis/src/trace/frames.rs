@@ -1,5 +1,7 @@
 //! Python frames as the profiler names them, such as `train.py(88): log_metrics`.
 
+use crate::text::has_any;
+
 /// The profiler cuts `sys.path` off a file's name, so only the first part tells a library from the user's code.
 const LIBRARIES: &str = "torch torchvision torchaudio torchdata torchrec torchmetrics torchao triton functorch \
     transformers accelerate datasets diffusers tokenizers safetensors peft trl timm huggingface_hub lightning \
@@ -27,9 +29,8 @@ impl<'a> Frame<'a> {
 
     pub fn is_users(&self) -> bool {
         let first = self.file.split(['/', '.']).next().unwrap_or_default();
-        let is_installed = ["site-packages/", "dist-packages/", "/lib/python3", "torchinductor_"]
-            .iter()
-            .any(|folder| self.file.contains(folder));
+        let is_installed =
+            has_any(self.file, &["site-packages/", "dist-packages/", "/lib/python3", "torchinductor_"]);
         !is_installed && !self.file.starts_with('<') && !LIBRARIES.split(' ').any(|library| library == first)
     }
 

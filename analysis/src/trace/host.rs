@@ -16,6 +16,7 @@ use super::standstill::LongFrames;
 use crate::digest::record::{Standstill, Trait};
 use crate::digest::summary::ActivityKind;
 use crate::read::event::{Category, Event, small_number};
+use crate::text::starts_with_any;
 
 /// Reading a CPU tensor's value takes about a microsecond; a round trip to a GPU takes longer than this.
 const BLOCKING_ITEM: i64 = 10_000;
@@ -225,9 +226,8 @@ impl Host {
 
     pub fn traits(&self) -> Vec<Trait> {
         let has_role = |role| self.names.with_role(role).next().is_some();
-        let has_name = |starts: &[&str]| {
-            self.names.all.iter().any(|name| starts.iter().any(|start| name.text.starts_with(start)))
-        };
+        let has_name =
+            |starts: &[&str]| self.names.all.iter().any(|name| starts_with_any(&name.text, starts));
         let traits = [
             (Trait::Stacks, self.names.all.iter().any(|name| name.category == Category::Python)),
             (Trait::Shapes, self.shapes.were_recorded),

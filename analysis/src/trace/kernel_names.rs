@@ -1,7 +1,7 @@
 //! What a kernel does, by its name.
 
-use super::roles::has_any;
 use crate::digest::compute::Class;
+use crate::text::has_any;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum KernelKind {

@@ -14,7 +14,7 @@ use crate::digest::minor::MinorName;
 use crate::digest::summary::{ActivityKind, Total};
 use crate::read::event::Category;
 use crate::read::json::unescaped;
-use crate::text::{checksum, printable, shortened};
+use crate::text::{checksum, printable, shortened, starts_with_any};
 
 const MAX_NAMES: usize = 8192;
 /// Names with a role, such as the data loader's, still get a place when the table is full.
@@ -153,7 +153,7 @@ impl Names {
 }
 
 fn is_frameworks_mark(name: &str) -> bool {
-    ["nccl:", "## Call CompiledFxGraph", "Torch-Compiled", "[pl]"].iter().any(|start| name.starts_with(start))
+    starts_with_any(name, &["nccl:", "## Call CompiledFxGraph", "Torch-Compiled", "[pl]"])
 }
 
 /// The last [`MAX_NAME`] bytes, since a path says the most at its end.

@@ -13,6 +13,7 @@ use super::roles::Role;
 use super::spans::{Coverage, Span, both, gaps, joined, length, micros, overlaps};
 use crate::digest::account::{Part, Place};
 use crate::read::event::Category;
+use crate::text::starts_with_any;
 
 const PLACED_PARTS: [Part; 5] =
     [Part::HostCode, Part::DataLoader, Part::Sync, Part::Allocator, Part::GarbageCollection];
@@ -115,6 +116,5 @@ fn short_name(name: &str) -> &str {
 
 /// Whether a function only passes a call on.
 fn is_plumbing(function: &str) -> bool {
-    function.starts_with(['_', '<', '('])
-        || ["wrap", "decorate", "inner"].iter().any(|word| function.starts_with(word))
+    function.starts_with(['_', '<', '(']) || starts_with_any(function, &["wrap", "decorate", "inner"])
 }

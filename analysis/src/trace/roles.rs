@@ -1,6 +1,7 @@
 //! What a CPU event stands for, by its name.
 
 use crate::read::event::Category;
+use crate::text::{has_any, starts_with_any};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -54,14 +55,6 @@ impl Role {
             _ => Self::Plain,
         }
     }
-}
-
-pub(super) fn has_any(name: &str, parts: &[&str]) -> bool {
-    parts.iter().any(|part| name.contains(part))
-}
-
-fn starts_with_any(name: &str, starts: &[&str]) -> bool {
-    starts.iter().any(|start| name.starts_with(start))
 }
 
 /// vLLM writes `execute_context_0(0)_generation_4(4)`, and `SGLang` `step[DECODE bs=4]`.

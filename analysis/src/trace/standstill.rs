@@ -7,6 +7,7 @@ use super::names::Names;
 use super::spans::Span;
 use crate::digest::record::Standstill;
 use crate::read::event::{Event, parsed};
+use crate::text::has_any;
 
 const LONG_FRAME: i64 = 50_000_000;
 const MAX_FRAMES: usize = 4096;
@@ -55,7 +56,5 @@ impl LongFrames {
 }
 
 fn is_collective(file: &str) -> bool {
-    ["distributed_c10d.py", "_functional_collectives.py", "distributed/pipelining/"]
-        .iter()
-        .any(|part| file.contains(part))
+    has_any(file, &["distributed_c10d.py", "_functional_collectives.py", "distributed/pipelining/"])
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
-use gputrace_analysis::{FindingKind, Report, StepChange, analyze_files, diff, render};
+use gputrace_analysis::{Report, StepChange, analyze_files, diff, render};
 
 use crate::client::cluster::{ClusterFlags, call};
 use crate::client::gateway::Gateway;
@@ -54,7 +54,7 @@ impl Diff {
         if let Some(limit) = self.fail_over {
             let is_slower = |step: StepChange| step.percent > limit && step.is_clear();
             match diff.step {
-                _ if diff.new_findings.iter().any(|finding| finding.kind == FindingKind::Hang) => {
+                _ if diff.has_new_hang() => {
                     return Ok(fail_as_slower(&errors, "The job now looks hung."));
                 }
                 Some(step) if is_slower(step) => {

@@ -5,13 +5,11 @@ use std::net::TcpStream;
 
 use gputrace_kineto::JobId;
 use gputrace_kineto::wire::{Message, NpuStatus, NpuSubject};
-use gputrace_tests::host::{call, client_socket, reply, send};
+use gputrace_tests::host::{GET_STATUS, call, client_socket, reply, send};
 use gputrace_tests::{program, until};
 use serde_json::{Value, json};
 
 use crate::rig::{small_host, until_listed};
-
-const STATUS: &str = r#"{"fn":"getStatus"}"#;
 
 /// As dynolog 0.6.0's `dyno gputrace` writes it.
 fn request(file: &std::path::Path, job: i64, window: &str) -> String {
@@ -40,7 +38,7 @@ fn dynos_requests_get_dynologs_replies() {
         "PROFILE_START_ITERATION=0\nPROFILE_START_ITERATION_ROUNDUP=1\nACTIVITIES_ITERATIONS=5";
     let host = small_host();
     let (_agent, file) = (host.agent(""), host.path("t.json"));
-    assert_eq!(call(STATUS), r#"{"status":1}"#);
+    assert_eq!(call(GET_STATUS), r#"{"status":1}"#);
     assert_eq!(call(r#"{"fn":"getVersion"}"#), json!({"version": env!("CARGO_PKG_VERSION")}).to_string());
 
     let rank = |_| host.spawn(program("env").args(["SLURM_JOB_ID=7", "gputrace-bench", "trainer"]));
@@ -61,7 +59,7 @@ fn bad_calls_are_told_why_and_hold_up_nobody() {
     let mut silent: Vec<_> = (0..300).map(|_| connect()).collect();
     let mut slow = silent.pop().unwrap();
     slow.write_all(&[100, 0, 0, 0, b'{']).unwrap();
-    assert_eq!(call(STATUS), r#"{"status":1}"#);
+    assert_eq!(call(GET_STATUS), r#"{"status":1}"#);
 
     for length in [i32::MAX, -1, 0] {
         let mut stream = connect();
@@ -96,7 +94,7 @@ fn an_npus_status_shows_once_it_has_arrived() {
     send(&socket, &Message::Npu { subject: NpuSubject::Trace, status, claimed_pid: 1, job: JobId(0) })
         .unwrap();
     let shown: Value =
-        serde_json::from_str(&until("it", || Some(call(STATUS)).filter(|text| text.contains("npu"))))
+        serde_json::from_str(&until("it", || Some(call(GET_STATUS)).filter(|text| text.contains("npu"))))
             .unwrap();
     let steps = json!({"status": 1, "nputrace": "Running", "npumonitor": "Uninitialized", "current_step": 12, "start_step": 10, "stop_step": 20});
     assert_eq!(shown, steps);
