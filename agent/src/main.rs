@@ -20,6 +20,9 @@ use std::process::ExitCode;
 use clap::Parser;
 
 fn main() -> ExitCode {
+    if let Some(status) = gputrace_inspect::read::run_if_asked() {
+        return status;
+    }
     if gputrace_standalone::is_asked_for() {
         return gputrace_standalone::main();
     }

@@ -8,7 +8,7 @@ use gputrace_node::capture::service::Captures;
 use gputrace_node::pods::Pods;
 use gputrace_node::telemetry::gpus::Gpus;
 use gputrace_protocol::calls::{self, Call, MAX_BODY};
-use gputrace_protocol::{Event, NamespaceName};
+use gputrace_protocol::{Event, NamespaceName, NodeEntry, Order};
 use tokio::sync::{Semaphore, broadcast};
 use tokio::task::block_in_place;
 use warp::filters::BoxedFilter;
@@ -51,10 +51,11 @@ pub fn routes(server: Server) -> Route {
     let calls = [
         router.call::<calls::TakeSurvey>(|server, question| Ok(server.surveyor.survey(&question))),
         router.call::<calls::ListProcesses>(|server, request| Ok(server.surveyor.list(&request))),
-        router.call::<calls::PlaceOrder>(|server, order| {
-            let destination = order.purpose.into();
-            Ok(node_entry(&server.node, server.captures.accept(order, destination)?))
+        router.call::<calls::PlaceOrder>(Server::accept),
+        router.call::<calls::TakeInspectionSurvey>(|server, question| {
+            Ok(server.surveyor.survey_for_inspection(&question))
         }),
+        router.call::<calls::PlaceInspectionOrder>(Server::accept),
         router.call::<calls::Withdraw>(|server, withdrawal| {
             Ok(server.captures.withdraw(&withdrawal).map(|report| node_entry(&server.node, report)))
         }),
@@ -125,6 +126,11 @@ impl Router {
 }
 
 impl Server {
+    fn accept(&self, order: Order) -> anyhow::Result<NodeEntry> {
+        let destination = order.purpose.into();
+        Ok(node_entry(&self.node, self.captures.accept(order, destination)?))
+    }
+
     /// Streams every entry and the roster, and then each change. A reader that lags is cut off, and starts again.
     fn stream_events(&self) -> Response {
         // Subscribe first, so that no change falls between the two.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use gputrace_node::capture::inspection;
 use gputrace_node::capture::kineto::preflight::checks::{Preflight, Rehearsal};
 use gputrace_node::capture::kineto::{listing, survey};
 use gputrace_node::capture::service::Captures;
@@ -10,7 +11,8 @@ use gputrace_node::daemon::base_config::BaseConfig;
 use gputrace_node::processes::census::Census;
 use gputrace_node::processes::software;
 use gputrace_protocol::{
-    AgentCheck, Missing, Problem, ProcessList, ProcessListRequest, Survey, SurveyRequest,
+    AgentCheck, CaptureKind, Missing, Problem, ProcessList, ProcessListRequest, Sampling, Survey,
+    SurveyRequest,
 };
 use gputrace_service::Bucket;
 use jiff::Timestamp;
@@ -53,6 +55,25 @@ impl Surveyor {
             contents: contents.wait(),
             now: Timestamp::now(),
         }
+    }
+
+    /// Says which processes a request can inspect here, or why it can inspect none.
+    pub fn survey_for_inspection(&self, question: &SurveyRequest) -> Survey {
+        let mut survey =
+            Survey { asked: Timestamp::now(), sampling: Some(Sampling::default()), ..Survey::default() };
+        if self.captures.allows_inspection() {
+            let groups = self.census.take_for(CaptureKind::Inspection, &self.census.scan(), question);
+            let contents = software::contents(&groups, &self.census.watchdog);
+            (survey.candidates, survey.problems) = inspection::survey::choose(&groups, &self.census.watchdog);
+            survey.contents = contents.wait();
+        } else {
+            survey.problems = vec![Problem {
+                pod: String::new(),
+                failure: inspection::order::turned_off(),
+                passing: false,
+            }];
+        }
+        Survey { now: Timestamp::now(), ..survey }
     }
 
     /// Lists every process that polls, and what a request for them would meet, for `ps` and `doctor`.

@@ -138,6 +138,8 @@ pub(crate) struct LateRank {
     pub collectives: usize,
     pub activity: Option<Activity>,
     pub difference: Option<Difference>,
+    /// The line at which sampled stacks show it more often than the others.
+    pub sampled_line: Option<String>,
     /// This and the next are present only where the other ranks fare better.
     pub cpu: Option<CpuThrottling>,
     pub gpu: Option<GpuHealth>,

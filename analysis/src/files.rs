@@ -92,8 +92,16 @@ fn natural_order(entry: &walkdir::DirEntry) -> Vec<(usize, String)> {
     .collect()
 }
 
+/// Whether a file's name says that it holds an inspection, and no trace.
+pub fn is_inspection(path: &Path) -> bool {
+    file_name(path).contains(".inspection.json")
+}
+
 fn is_trace_name(path: &Path) -> bool {
-    path.extension().is_some_and(|end| end.eq_ignore_ascii_case("json") || end.eq_ignore_ascii_case("gz"))
+    !is_inspection(path)
+        && path
+            .extension()
+            .is_some_and(|end| end.eq_ignore_ascii_case("json") || end.eq_ignore_ascii_case("gz"))
 }
 
 fn sidecar(trace: &Path) -> Result<Context, FileError> {

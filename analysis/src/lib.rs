@@ -19,7 +19,8 @@ mod merge;
 mod read;
 pub mod render;
 mod report;
-mod statistics;
+mod sampled;
+pub mod statistics;
 mod stepping;
 mod text;
 mod trace;
@@ -38,13 +39,15 @@ pub use digest::record::{Record, Standstill, Trait};
 pub use digest::summary::{
     Activity, ActivityKind, Copies, Gap, Signals, Steps, Summary, Timeline, Total, Window,
 };
-pub use files::{Input, analyze_files, find_traces, sidecar_path};
+pub use files::{Input, analyze_files, find_traces, is_inspection, sidecar_path};
 pub use member::{Context, CpuThrottling, Digested, GpuHealth, Member};
 pub use merge::{MergeError, MergeFilter, Merged, merge};
 pub use read::VerifyError;
 pub use read::file::{Cause, FileError};
 pub use read::limits::{MAX_DEPTH, MAX_EVENT};
 pub use report::{CollectiveTotal, Finding, FindingKind, Job, MeanTotal, Report, Straggler, TraceReport};
+pub use sampled::{Excess, SampledLine};
 pub use stepping::{StepPattern, Stepping, read_stepping};
 pub use trace::collector::{Limits, digest, digest_within};
+pub use trace::frames::is_known_library;
 pub use verify::{Contents, copy_verified};

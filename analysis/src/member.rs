@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
+use crate::sampled::SampledLine;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Member<'a> {
@@ -48,6 +49,9 @@ pub struct Context {
     /// Absent if the container has no CPU limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_throttling: Option<CpuThrottling>,
+    /// Where its Python stacks stood, as sampled from outside while it was traced.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lines: Vec<SampledLine>,
 }
 
 /// What the CPU limit did to the process's container while it was traced.
@@ -106,7 +110,7 @@ impl GpuHealth {
     }
 
     /// Whether it is hot, or throttled by more than its power cap, which a busy GPU normally reaches.
-    pub(crate) fn is_troubled(&self) -> bool {
+    pub fn is_troubled(&self) -> bool {
         let is_power_cap =
             |reason: &String| reason.to_ascii_lowercase().replace('_', "").ends_with("powercap");
         let is_normal = !self.throttle_reasons.is_empty() && self.throttle_reasons.iter().all(is_power_cap);
@@ -115,7 +119,8 @@ impl GpuHealth {
 }
 
 impl CpuThrottling {
-    pub(crate) fn is_severe(&self) -> bool {
+    /// Whether it is enough to slow a job down.
+    pub fn is_severe(&self) -> bool {
         self.periods_percent >= 25.0 && self.time_percent >= 5.0
     }
 }

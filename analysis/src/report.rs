@@ -214,6 +214,9 @@ pub enum FindingKind {
     IncompleteRecord,
     ProfilerOverhead,
     WarmUp,
+    Paused,
+    MemoryPressure,
+    NoFlightRecorder,
     #[default]
     #[serde(other)]
     Unknown,
@@ -233,13 +236,14 @@ impl FindingKind {
                 | Self::IncompleteRecord
                 | Self::ProfilerOverhead
                 | Self::WarmUp
+                | Self::NoFlightRecorder
                 | Self::Unknown
         )
     }
 
     /// Whether it leaves little to measure, and so comes before what costs time.
     pub(crate) fn is_grave(self) -> bool {
-        matches!(self, Self::Hang | Self::NothingRecorded | Self::NoGpuEvents)
+        matches!(self, Self::Hang | Self::Paused | Self::NothingRecorded | Self::NoGpuEvents)
     }
 
     /// Whether only a comparison of ranks can show it.
@@ -264,7 +268,9 @@ impl FindingKind {
 impl Finding {
     pub(crate) const LISTED: usize = 8;
 
-    pub(crate) fn about<'a>(self, names: impl ExactSizeIterator<Item = &'a str>) -> Self {
+    /// Notes the names of the traces that it concerns.
+    #[must_use]
+    pub fn about<'a>(self, names: impl ExactSizeIterator<Item = &'a str>) -> Self {
         Self {
             trace_count: names.len(),
             traces: names.take(Self::LISTED).map(str::to_owned).collect(),

@@ -3,12 +3,12 @@
 use itertools::Itertools;
 
 /// To two decimals.
-pub(crate) fn rounded(value: f64) -> f64 {
+pub fn rounded(value: f64) -> f64 {
     (value * 100.0).round() / 100.0
 }
 
 /// In percent, to two decimals.
-pub(crate) fn share(part: f64, whole: f64) -> f64 {
+pub fn share(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { (part / whole * 10_000.0).round() / 100.0 } else { 0.0 }
 }
 
@@ -18,12 +18,12 @@ pub(crate) fn total(values: impl Iterator<Item = f64>) -> f64 {
 }
 
 /// To two decimals.
-pub(crate) fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+pub fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
     let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
     (count > 0.0).then(|| rounded(sum / count))
 }
 
-pub(crate) fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
+pub fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
     let values = values.sorted_unstable_by(f64::total_cmp).collect_vec();
     Some(values.get(values.len() / 2)?.midpoint(values[(values.len() - 1) / 2]))
 }
@@ -42,6 +42,6 @@ pub(crate) fn typical_deviation(values: &[f64]) -> Option<f64> {
 }
 
 /// The item with the largest figure.
-pub(crate) fn largest<T>(items: impl Iterator<Item = (T, f64)>) -> Option<(T, f64)> {
+pub fn largest<T>(items: impl Iterator<Item = (T, f64)>) -> Option<(T, f64)> {
     items.min_by(|a, b| b.1.total_cmp(&a.1))
 }

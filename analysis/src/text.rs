@@ -18,7 +18,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// At most `limit` bytes.
-pub(crate) fn clipped(text: &str, limit: usize) -> String {
+pub fn clipped(text: &str, limit: usize) -> String {
     if text.len() <= limit {
         text.into()
     } else {

@@ -19,6 +19,6 @@ pub use gputrace_protocol::{
     schedule, storage,
 };
 pub use identity::{AgentInfo, GpuNode, GpuNodeSpec, GpuNodeStatus, GpuTraceOperator, GpuTraceOperatorSpec};
-pub use request::{GpuTraceRequest, GpuTraceRequestSpec, Length, Subject, Target, Workload};
+pub use request::{GpuTraceRequest, GpuTraceRequestSpec, Length, Mode, Subject, Target, Workload};
 pub use status::{GpuTraceRequestStatus, Phase};
 pub use ticket::GpuTraceTicket;

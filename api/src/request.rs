@@ -4,7 +4,9 @@ use std::fmt;
 use std::time::Duration;
 
 use gputrace_protocol::RecordOptions;
-use gputrace_protocol::limits::{DEFAULT_DURATION, DEFAULT_TIMEOUT, DEFAULT_WARMUP, MAX_PIDS, MAX_PROCESSES};
+use gputrace_protocol::limits::{
+    DEFAULT_DURATION, DEFAULT_INSPECTION, DEFAULT_TIMEOUT, DEFAULT_WARMUP, MAX_PIDS, MAX_PROCESSES,
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::CustomResource;
 use kube::core::Duration as GoDuration;
@@ -24,8 +26,8 @@ use crate::status::GpuTraceRequestStatus;
     category = "gputrace",
     namespaced,
     status = "GpuTraceRequestStatus",
-    doc = "Asks for one trace of running PyTorch processes. The status gives the path of each \
-           verified trace, or the reason why there is none.",
+    doc = "Asks for one trace or inspection of running PyTorch processes. The status gives the path of each \
+           verified file, or the reason why there is none.",
     printcolumn = r#"{"name": "Target", "type": "string", "jsonPath": ".status.target"}"#,
     printcolumn = r#"{"name": "Phase", "type": "string", "jsonPath": ".status.phase"}"#,
     printcolumn = r#"{"name": "Reason", "type": "string", "jsonPath": ".status.reason"}"#,
@@ -41,8 +43,15 @@ pub struct GpuTraceRequestSpec {
     #[serde(default)]
     pub target: Target,
 
+    /// Trace, the default, records every operator and kernel, and needs `KINETO_USE_DAEMON=1` in the
+    /// job. Inspect reads Python stacks and PyTorch's flight recorder from outside, and needs nothing.
+    /// It names the rank and the line at which a job is hung or slow.
+    #[serde(default, skip_serializing_if = "Mode::is_trace")]
+    pub mode: Mode,
+
     /// How long to record, such as `500ms`, `1.5s` or `1m30s`: from 1ms to 10m. Without this and
     /// `iterations`, the trace lasts 3s on a GPU and otherwise 500ms, or less if that does not fit.
+    /// An inspection samples for this long: by default for 5s, and less in a job that has long been hung.
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_typed")]
     #[schemars(with = "Option<String>")]
     pub duration: Option<GoDuration>,
@@ -91,6 +100,19 @@ pub struct GpuTraceRequestSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>")]
     pub ttl_seconds_after_finished: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum Mode {
+    #[default]
+    Trace,
+    Inspect,
+}
+
+impl Mode {
+    pub fn is_trace(&self) -> bool {
+        *self == Self::Trace
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -208,6 +230,12 @@ pub enum Length {
 
 impl GpuTraceRequestSpec {
     pub fn length(&self) -> Length {
+        if self.mode == Mode::Inspect {
+            return Length::Time {
+                duration: self.duration.map_or(DEFAULT_INSPECTION, whole_millis),
+                warmup: Duration::ZERO,
+            };
+        }
         self.iterations.map_or_else(
             || Length::Time {
                 duration: self.duration.map_or(DEFAULT_DURATION, whole_millis),

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub struct Summary {
     /// The answer in one line.
     pub verdict: String,
-    /// The traces that it rests on.
+    /// The traces or inspected processes that it rests on.
     pub traces: i64,
     /// The share of time in which a GPU did nothing. This and the next three are means over the traces.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -26,12 +26,40 @@ pub struct Summary {
     /// The median step, in microseconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step_us: Option<f64>,
+    /// Only from an inspection, and only when the job does not move.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hang: Option<Hang>,
     /// The ranks that the others wait for, the worst first; at most 8.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stragglers: Vec<Straggler>,
     /// The costliest first, and caveats last; at most 12.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<Finding>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Hang {
+    /// For how long the job has not moved. Without PyTorch's flight recorder, for how long it was watched.
+    pub seconds: i64,
+    /// The ranks that hold it up, at most 32. Empty when none stands out, as when the network has failed.
+    pub culprits: Vec<Culprit>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Culprit {
+    /// Its global rank, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rank: Option<i32>,
+    /// Its pod.
+    pub pod: String,
+    /// Its node.
+    pub node: String,
+    /// The deepest frame of the user's own code, as `data.py:41 in read_shard`. Empty for a rank that is gone.
+    pub location: String,
+    /// What it is doing there, and where the child is that it waits for.
+    pub cause: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -48,6 +76,9 @@ pub struct Straggler {
     pub delay_us: f64,
     /// The same, as a share of the compared time.
     pub delay_percent: f64,
+    /// The same for one step, in microseconds, if the step is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delay_per_step_us: Option<f64>,
     /// What it was doing instead, and whether its GPU was throttled or hot.
     pub cause: String,
     /// The deepest frame of the user's own code in which it lost the time, as `train.py:88 in log_metrics`,

@@ -1,8 +1,10 @@
 //! The CEL rules with which the API server refuses a bad spec.
 
+use std::time::Duration;
+
 use gputrace_protocol::limits::{
-    DEFAULT_DURATION, DEFAULT_TIMEOUT, DEFAULT_WARMUP, MAX_DURATION, MAX_ITERATIONS, MAX_PROCESSES, MAX_WAIT,
-    MAX_WARMUP,
+    DEFAULT_DURATION, DEFAULT_INSPECTION, DEFAULT_TIMEOUT, DEFAULT_WARMUP, MAX_DURATION, MAX_ITERATIONS,
+    MAX_PROCESSES, MAX_WAIT, MAX_WARMUP,
 };
 
 pub(crate) struct Rule {
@@ -15,8 +17,18 @@ pub(crate) struct Rule {
 /// What Go reads as a duration, less signs and units below a millisecond.
 const DURATION: &str = "^([0-9]{1,6}([.][0-9]{1,6})?(ms|s|m|h)){1,4}$";
 const NAME: &str = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
-const FROZEN: [&str; 8] =
-    ["target", "duration", "iterations", "warmup", "record", "startAfter", "timeout", "ignoreHeadroom"];
+const INSPECTS: &str = "self.?mode.orValue('Trace') == 'Inspect'";
+const FROZEN: [&str; 9] = [
+    "target",
+    "mode",
+    "duration",
+    "iterations",
+    "warmup",
+    "record",
+    "startAfter",
+    "timeout",
+    "ignoreHeadroom",
+];
 
 fn rule(field: &'static str, cel: impl Into<String>, message: impl Into<String>) -> Rule {
     Rule { field, cel: cel.into(), message: message.into() }
@@ -28,6 +40,7 @@ pub(crate) fn rules() -> Vec<Rule> {
 
 fn whole_spec() -> Vec<Rule> {
     let unchanged = FROZEN.map(|field| match field {
+        "mode" => "self.?mode.orValue('Trace') == oldSelf.?mode.orValue('Trace')".to_owned(),
         "ignoreHeadroom" => format!("(has(self.{field}) && self.{field}) == (has(oldSelf.{field}) && oldSelf.{field})"),
         _ => format!("(has(self.{field}) ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field}))"),
     });
@@ -48,6 +61,11 @@ fn whole_spec() -> Vec<Rule> {
             "",
             "!has(self.warmup) || !has(self.iterations)",
             "warmup is for a trace by duration: leave it out with iterations",
+        ),
+        rule(
+            "",
+            format!("!({INSPECTS}) || !has(self.iterations) && !has(self.warmup) && !has(self.record)"),
+            "iterations, warmup and record are for a trace: leave them out with mode Inspect, whose length is duration",
         ),
         rule(
             "",
@@ -79,10 +97,13 @@ fn times() -> Vec<Rule> {
         )
     };
     let (minutes, hours) = (MAX_DURATION.as_secs() / 60, MAX_WAIT.as_secs() / 3600);
-    let [duration, warmup, timeout] =
-        [("duration", DEFAULT_DURATION), ("warmup", DEFAULT_WARMUP), ("timeout", DEFAULT_TIMEOUT)].map(
-            |(field, default)| format!("(has(self.{field}) ? self.{field} : '{}ms')", default.as_millis()),
-        );
+    let or_default = |field: &str, for_trace: Duration, for_inspection: Duration| {
+        let (trace, inspection) = (for_trace.as_millis(), for_inspection.as_millis());
+        format!("(has(self.{field}) ? self.{field} : {INSPECTS} ? '{inspection}ms' : '{trace}ms')")
+    };
+    let duration = or_default("duration", DEFAULT_DURATION, DEFAULT_INSPECTION);
+    let warmup = or_default("warmup", DEFAULT_WARMUP, Duration::ZERO);
+    let timeout = or_default("timeout", DEFAULT_TIMEOUT, DEFAULT_TIMEOUT);
     vec![
         rule(
             "duration",

@@ -28,12 +28,14 @@ rbac:
 policy:
   # Refuse every request, and withdraw those that run.
   paused: false
+  # Let requests read a job's Python stacks from its memory: see docs/security.md.
+  inspection: true
   # The namespaces that may trace. Empty means all.
   namespaces: []
   maxDuration: 10m
   maxIterations: 1000
   maxProcesses: 2048
-  # Further requests of a namespace wait, oldest first.
+  # Further traces of a namespace wait, oldest first. Inspections have as many places of their own.
   maxActivePerNamespace: 10
 
 storage:
@@ -111,6 +113,8 @@ agent:
   dataDir: /var/lib/gputrace
   # The largest trace, before compression.
   maxTraceMiB: 8192
+  # The most CPU that sampling stacks takes on a node, in percent of one core. A busy node gives it less.
+  maxSamplerCpuPercent: 100
   # Store no trace that would leave less than this free on the node's disk.
   minFreeMiB: 1024
   # libkineto's KEY=value lines that are the defaults of a request, such as ACTIVITIES_WARMUP_PERIOD_SECS=2.

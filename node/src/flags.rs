@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 
+pub const DEFAULT_SAMPLER_PERCENT: u16 = 100;
+
 #[derive(clap::Args, Clone, Debug)]
 pub struct NodeFlags {
     /// libkineto's settings that are the defaults of a request. It is read again when it changes.
@@ -44,6 +46,14 @@ pub struct NodeFlags {
     /// Keep no GPU log for runs.
     #[arg(long)]
     pub no_gpu_log: bool,
+
+    /// Refuse inspections, and sample no stacks beside a trace.
+    #[arg(long)]
+    pub no_inspection: bool,
+
+    /// The most CPU that sampling stacks takes on this node, in percent of one core. A busy node gives it less.
+    #[arg(long, default_value_t = DEFAULT_SAMPLER_PERCENT, value_parser = clap::value_parser!(u16).range(1..))]
+    pub max_sampler_cpu_percent: u16,
 
     /// Only delete the data folder with every trace in it, turn ready, and wait to be stopped.
     #[arg(long)]

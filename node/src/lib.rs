@@ -1,7 +1,8 @@
 //! The work on a node that the cluster's agent and the standalone agent share. It has no
 //! Kubernetes client, no bucket client and no async runtime, and any call may block.
 //!
-//! [`node::Node`] wires the parts together. Each imports only those that are listed below it.
+//! [`node::Node`] wires the parts together, and [`local`] those that one inspection with no daemon needs.
+//! Each imports only those that are listed below it.
 //!
 //! | Part | Job |
 //! |---|---|
@@ -18,6 +19,7 @@ pub mod change;
 pub mod daemon;
 pub mod flags;
 pub mod host;
+pub mod local;
 pub mod metrics;
 pub mod node;
 pub mod pods;

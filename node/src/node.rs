@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use gputrace_gpu::{Container, GpuCollector, MetricsOptions};
+use gputrace_inspect::read::Readers;
 use gputrace_kineto::HostPid;
 use gputrace_protocol::retention::Retention;
 use gputrace_protocol::storage::StorageState;
@@ -12,8 +13,8 @@ use jiff::Timestamp;
 use crate::artifacts::data_folder::DataFolder;
 use crate::artifacts::store::Store;
 use crate::capture::kineto::preflight::checks::Preflight;
-use crate::capture::kineto::tools::Tools;
 use crate::capture::service::Captures;
+use crate::capture::tools::Tools;
 use crate::change::Listener;
 use crate::daemon::base_config::BaseConfig;
 use crate::daemon::lookups::Lookups;
@@ -121,6 +122,8 @@ impl Node {
                 .context("cannot use inotify; raise fs.inotify.max_user_instances")?,
             store: Arc::clone(&store),
             gpus: gpus.clone(),
+            readers: (!flags.no_inspection)
+                .then(|| Readers::new(f64::from(flags.max_sampler_cpu_percent) / 100.0)),
             metrics: metrics.clone(),
             listener,
             supervisor,

@@ -1,6 +1,6 @@
 //! What the leader keeps in memory of every request. A whole one can be a megabyte.
 
-use gputrace_api::{GpuTraceRequest, Phase};
+use gputrace_api::{GpuTraceRequest, Mode, Phase};
 use gputrace_protocol::storage::{StorageState, StorageStatus, split_folder};
 use gputrace_protocol::{NodeEntry, Reason, TraceState};
 use jiff::Timestamp;
@@ -22,6 +22,8 @@ pub struct CachedRequest {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct CachedSpec {
+    #[serde(default)]
+    pub mode: Mode,
     #[serde(default)]
     pub cancel: bool,
     pub ttl_seconds_after_finished: Option<i64>,

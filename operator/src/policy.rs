@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gputrace_api::{GpuTraceRequestSpec, Length};
+use gputrace_api::{GpuTraceRequestSpec, Length, Mode};
 use gputrace_protocol::limits::{MAX_ITERATIONS, MAX_PROCESSES};
 use gputrace_protocol::{Failure, Reason};
 use kube::core::Duration as GoDuration;
@@ -20,6 +20,10 @@ pub struct Policy {
     #[arg(long)]
     pub paused: bool,
 
+    /// Refuse every request with the mode Inspect.
+    #[arg(long)]
+    pub no_inspection: bool,
+
     /// Take requests only from these namespaces. The default is all.
     #[arg(long, value_delimiter = ',')]
     pub namespaces: Vec<String>,
@@ -36,7 +40,7 @@ pub struct Policy {
     #[arg(long, default_value_t = MAX_PROCESSES)]
     pub max_processes: usize,
 
-    /// The most requests that run at once in a namespace. The others wait, oldest first.
+    /// The most traces that run at once in a namespace, and as many inspections. The others wait, oldest first.
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..))]
     pub max_active_per_namespace: u16,
 }
@@ -51,7 +55,12 @@ impl Policy {
             return Err(Reason::NamespaceNotAllowed
                 .because(format!("Tracing is not allowed in the namespace {namespace}")));
         }
+        if spec.mode == Mode::Inspect && self.no_inspection {
+            return Err(Reason::InspectionDisabled.because("An administrator has turned inspection off"));
+        }
         match spec.length() {
+            // The default is cut to the limit.
+            _ if spec.mode == Mode::Inspect && spec.duration.is_none() => Ok(()),
             Length::Time { duration, .. } if duration > Duration::from(self.max_duration) => {
                 Err(Reason::OverLimit
                     .because(format!("The duration is above policy.maxDuration, {}", self.max_duration)))

@@ -59,6 +59,10 @@ calls! {
     TakeSurvey = "survey", SurveyRequest => Survey, needs |_| Some(Capability::Trace);
     /// Starts a capture, and gives the node's entry.
     PlaceOrder = "order", Order => NodeEntry, needs |order| Some(order.kind.capability());
+    /// Finds the processes that a request can inspect.
+    TakeInspectionSurvey = "inspection-survey", SurveyRequest => Survey, needs |_| Some(Capability::Inspection);
+    /// Starts an inspection. It has a route of its own, since an agent of release 1 would trace for any order.
+    PlaceInspectionOrder = "inspection-order", Order => NodeEntry, needs |_| Some(Capability::Inspection);
     /// Takes a request back, and gives the node's entry if it has one.
     Withdraw = "withdraw", Withdrawal => Option<NodeEntry>, needs |_| None;
     /// Lists a target's processes, for `ps` and `doctor`.

@@ -5,11 +5,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::inspection::Launch;
 use crate::reason::Failure;
 use crate::reference::{ProcessRef, RequestRef};
 use crate::sample::Samples;
 
-/// A process that polls, and is worth tracing.
+/// A process that is worth capturing. For an inspection it need not poll, and the fields on polls mean nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[expect(clippy::struct_excessive_bools, reason = "independent facts")]
@@ -59,6 +60,9 @@ pub struct Candidate {
     /// Why it is not to be traced. An agent that is ordered to trace it writes this into its entry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refusal: Option<Failure>,
+    /// Only for an inspection.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub launch: Option<Launch>,
 }
 
 /// Memory or space that a trace must not use up.

@@ -13,6 +13,8 @@ pub enum Capability {
     /// It lists its open orders and its stored folders, so that the operator can catch up on
     /// requests that were deleted while it was away.
     Listing,
+    /// It takes surveys and orders for inspections.
+    Inspection,
     /// A capability that only a later release knows.
     #[serde(other)]
     Unknown,
@@ -20,7 +22,7 @@ pub enum Capability {
 
 impl Capability {
     /// What an agent of this release can do.
-    pub const CURRENT: [Self; 2] = [Self::Trace, Self::Listing];
+    pub const CURRENT: [Self; 3] = [Self::Trace, Self::Listing, Self::Inspection];
 }
 
 // A plain string, so that this release's CRD accepts a later agent's capabilities.

@@ -12,6 +12,7 @@ mod entry;
 #[cfg(feature = "kubernetes")]
 mod event;
 pub mod headroom;
+mod inspection;
 pub mod limits;
 #[cfg(feature = "kubernetes")]
 mod live;
@@ -35,6 +36,7 @@ mod time;
 pub use self::candidate::{Candidate, Limit, Resource};
 pub use self::capability::Capability;
 pub use self::entry::{Missing, TraceEntry, TraceState};
+pub use self::inspection::{InspectionTerms, Launch, Reach};
 pub use self::order::{CaptureKind, Order, Purpose, RecordOptions, Window, Withdrawal, WithdrawalCause};
 pub use self::process_list::{AgentCheck, ProcessInfo, ProcessList, ProcessListRequest};
 pub use self::reason::{Failure, Reason, clip};

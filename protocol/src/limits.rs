@@ -10,6 +10,8 @@ pub const DEFAULT_DURATION: Duration = Duration::from_millis(500);
 pub const DEFAULT_GPU_DURATION: Duration = Duration::from_secs(3);
 /// No sample is shorter, and no trace is shortened to less.
 pub const SHORTEST_TRACE: Duration = Duration::from_millis(50);
+/// How long an inspection samples by default.
+pub const DEFAULT_INSPECTION: Duration = Duration::from_secs(5);
 pub const DEFAULT_WARMUP: Duration = Duration::from_secs(1);
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_mins(5);
 

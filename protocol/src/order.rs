@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::candidate::Candidate;
 use crate::capability::Capability;
+use crate::inspection::InspectionTerms;
 use crate::reference::RequestRef;
 
 /// A way to look at a process.
@@ -20,6 +21,8 @@ pub enum CaptureKind {
     /// libkineto records every operator and kernel.
     #[default]
     Trace,
+    /// The agent reads stacks and the flight recorder from outside.
+    Inspection,
 }
 
 impl CaptureKind {
@@ -27,6 +30,7 @@ impl CaptureKind {
     pub fn capability(self) -> Capability {
         match self {
             Self::Trace => Capability::Trace,
+            Self::Inspection => Capability::Inspection,
         }
     }
 }
@@ -111,6 +115,9 @@ pub struct Order {
     /// Its sender has checked that it fits, and plans anew at another attempt. Release 1 does neither.
     #[serde(default)]
     pub is_planned: bool,
+    /// For an inspection, in place of `window` and the other fields of a trace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inspection: Option<InspectionTerms>,
     /// When the agent gives the order up by itself.
     pub deadline: Timestamp,
 }

@@ -36,6 +36,7 @@ pub enum Reason {
     NamespaceNotAllowed,
     OverLimit,
     TooManyProcesses,
+    InspectionDisabled,
 
     PodNotFound,
     WorkloadNotFound,
@@ -68,6 +69,7 @@ pub enum Reason {
     TraceCutOff,
     TraceInvalid,
     TraceTooLarge,
+    InspectionFailed,
     StorageFailed,
 
     Cancelled,
@@ -121,6 +123,9 @@ impl Reason {
             }
             Self::OverLimit => "Ask for less, or ask an administrator to raise that chart value.",
             Self::TooManyProcesses => "Choose some with target.ranks or target.processLimit.",
+            Self::InspectionDisabled => {
+                "Ask an administrator to set the chart value policy.inspection to true."
+            }
             Self::PodNotFound => {
                 "Check the name or labels, and apply the request in the pod's own namespace."
             }
@@ -146,8 +151,9 @@ impl Reason {
             Self::SocketInUse => "Stop that daemon, or trace with it instead.",
             Self::SocketDirSet => "Remove that variable, and restart the pod.",
             Self::VariableNotSet => {
-                "Set KINETO_USE_DAEMON=1 in the container's env, and restart the pod. On a GPU that needs PyTorch \
-                 2.7 or later, and starts CUDA at `import torch`: read docs/safety.md first."
+                "To see why the job is slow or hung as it runs now, use `kubectl gputrace why` (mode: Inspect), which \
+                 needs no variable. To trace it, set KINETO_USE_DAEMON=1 in the container's env, and restart the pod. On a \
+                 GPU that needs PyTorch 2.7 or later, and starts CUDA at `import torch`: read docs/safety.md first."
             }
             Self::NotPolling => {
                 "Check that it runs PyTorch 2.7 or later (2.5 without a GPU), has imported torch, and is neither \
@@ -187,13 +193,14 @@ impl Reason {
             }
             Self::NothingRecorded => {
                 "That is normal for an idle server, and between two long steps: try a longer duration, iterations or \
-                 startAfter. If it should have been at work, `py-spy dump` shows where it is."
+                 startAfter. If it should have been at work, `kubectl gputrace why` shows where it is."
             }
             Self::TraceCutOff => {
                 "Check the space and quota of the pod's trace folder, and apply a new request."
             }
             Self::TraceInvalid => "Apply a new request, without record.stacks if that was on.",
             Self::TraceTooLarge => "Trace less, or raise the chart value agent.maxTraceMiB.",
+            Self::InspectionFailed => "Inspect the job again. The verdict rests on its other processes.",
             Self::StorageFailed => "Check the folder that the chart value agent.dataDir names, on that node.",
             Self::Cancelled => "For a new capture, apply a request with a new name.",
             Self::Timeout => "Apply a new request with a longer timeout.",

@@ -12,6 +12,8 @@ pub use crate::storage_state::{StorageState, StorageStatus};
 
 /// The suffix of a trace's file.
 pub const TRACE: &str = ".pt.trace.json.gz";
+/// The suffix of an inspection's file.
+pub const INSPECTION: &str = ".inspection.json.gz";
 /// The suffixes of the files that lie beside a trace. None ends in `.json` or `.gz`, which
 /// other tools would take for a trace.
 pub const INFO: &str = ".info";
@@ -29,12 +31,15 @@ const UID_LENGTH: usize = 36;
 pub enum ArtifactKind {
     #[default]
     Trace,
+    /// Of a node's inspections, only the first stored one has a digest, which covers them all.
+    Inspection,
 }
 
 impl ArtifactKind {
     pub fn suffix(self) -> &'static str {
         match self {
             Self::Trace => TRACE,
+            Self::Inspection => INSPECTION,
         }
     }
 

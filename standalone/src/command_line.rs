@@ -6,6 +6,7 @@ use clap::Parser;
 
 use crate::dyno::Dyno;
 use crate::settings::Settings;
+use crate::why::Why;
 use crate::{app, gflags};
 
 /// The name that the program was started under, and its arguments.
@@ -18,14 +19,18 @@ fn read() -> (String, Vec<String>) {
 pub fn is_asked_for() -> bool {
     let (name, arguments) = read();
     matches!(name.as_str(), "dyno" | "dynolog")
-        || arguments.first().is_some_and(|first| first == "dyno")
+        || arguments.first().is_some_and(|first| first == "dyno" || first == "why")
         || arguments.iter().any(|argument| argument == "--standalone")
 }
 
-/// Runs the daemon, or its client.
+/// Runs the daemon, its client, or an inspection.
 pub fn main() -> ExitCode {
+    if let Some(status) = gputrace_inspect::read::run_if_asked() {
+        return status;
+    }
     let (name, arguments) = read();
     let outcome = match name.as_str() {
+        _ if arguments.first().is_some_and(|first| first == "why") => Why::parse_from(arguments).run(),
         "dyno" => return Dyno::parse().run(),
         _ if arguments.first().is_some_and(|first| first == "dyno") => {
             return Dyno::parse_from(arguments).run();

@@ -15,5 +15,6 @@ mod request;
 mod rpc;
 mod running;
 mod settings;
+mod why;
 
 pub use command_line::{is_asked_for, main};

@@ -105,6 +105,7 @@ impl Running<'_> {
                 let order = Order {
                     attempt,
                     purpose: Purpose::Pacing,
+                    inspection: None,
                     is_planned: true,
                     ..self.order(sampled, extent)
                 };
@@ -154,6 +155,7 @@ impl Running<'_> {
             whole_steps_after: None,
             record: record(&self.caller.settings),
             ignore_headroom: self.ignore_headroom,
+            inspection: None,
             is_planned: false,
             deadline: end + DEFAULT_TIMEOUT,
         }

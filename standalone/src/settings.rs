@@ -7,7 +7,8 @@ use std::time::Duration;
 use gputrace_node::flags::{NodeFlags, parse_duration, widen_log_filter};
 
 /// Answers the libkineto polls of this machine's PyTorch processes in dynolog's place, and traces
-/// them for `dyno`. With `dyno` as its first argument, it is that client.
+/// them for `dyno`. With `dyno` as its first argument, it is that client. With `why`, it says
+/// why a job on this machine is hung or slow, and needs no daemon.
 #[derive(clap::Parser, Debug)]
 #[command(version, args_override_self = true)]
 #[expect(clippy::struct_excessive_bools, reason = "independent switches")]
@@ -72,11 +73,13 @@ pub struct Settings {
     _enable_ipc_monitor: bool,
 }
 
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
 impl Settings {
     pub fn node_name(&self) -> String {
-        self.node_name
-            .clone()
-            .unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned())
+        self.node_name.clone().unwrap_or_else(host_name)
     }
 
     /// The data folder. The default is no home folder, which the nodes of a cluster often share.

@@ -101,6 +101,7 @@ impl Blame<'_> {
                 collectives: self.matched[index].collectives,
                 activity: activity::excess(rank.digest, &digests, delay),
                 difference: cause::difference(rank, &peers, delay, self.length_us),
+                sampled_line: cause::sampled_line(rank, &peers, share(delay, self.length_us)),
                 cpu: cause::throttled_cpu(rank, &peers),
                 gpu: cause::troubled_gpu(rank, &peers),
                 tentative: self.steps < SURE_STEPS,

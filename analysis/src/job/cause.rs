@@ -5,11 +5,14 @@ use crate::digest::account::{Account, Part};
 use crate::digest::summary::{Summary, Total};
 use crate::evidence::{Detail, Difference};
 use crate::member::{CpuThrottling, GpuHealth};
+use crate::sampled::{Excess, SampledLine};
 use crate::statistics::{largest, median, share};
 use crate::trace::kernel_names::KernelKind;
 
 /// The share of a delay that a difference must explain.
 const EXPLAINED: f64 = 0.3;
+/// The rank is known to be late, so its line needs less than a claim from stacks alone would.
+const SURE_DEVIATIONS: f64 = 2.5;
 const LARGER_INPUTS: f64 = 1.08;
 
 /// By how much a figure exceeds that of a typical peer.
@@ -79,6 +82,24 @@ fn of_compute(own: &Rank<'_>, peers: &[Rank<'_>], percent: f64) -> Option<Detail
     let (name, excess) =
         largest(names.map(|total| (&total.name, more(own, peers, |rank| in_name(rank, &total.name)))))?;
     (excess >= percent / 2.0).then(|| Detail::Name(name.clone()))
+}
+
+/// The line that explains a delay of this share of the time, by the stacks that were sampled beside the traces.
+pub(super) fn sampled_line(own: &Rank<'_>, peers: &[Rank<'_>], delay_percent: f64) -> Option<String> {
+    let all = |lines: &[SampledLine]| lines.iter().map(|line| f64::from(line.samples)).sum::<f64>();
+    let share_at = |lines: &[SampledLine], location: &str| {
+        let there = lines.iter().filter(|line| line.location == location && !line.waits_for_others);
+        there.map(|line| f64::from(line.samples)).sum::<f64>() / all(lines)
+    };
+    let lines = &own.context.lines;
+    let excess = |location| {
+        let sampled = peers.iter().map(|peer| &peer.context.lines).filter(|lines| all(lines) > 0.0);
+        let usual = median(sampled.map(|lines| share_at(lines, location)))?;
+        let excess = Excess::of(share_at(lines, location), usual, all(lines));
+        (excess.deviations >= SURE_DEVIATIONS).then_some((location, excess.share * 100.0))
+    };
+    let (location, percent) = largest(lines.iter().filter_map(|line| excess(line.location.as_str())))?;
+    (percent >= EXPLAINED * delay_percent).then(|| location.to_owned())
 }
 
 pub(super) fn throttled_cpu(own: &Rank<'_>, peers: &[Rank<'_>]) -> Option<CpuThrottling> {

@@ -21,6 +21,11 @@ const SAMPLE_ROWS: usize = 8;
 const COLUMNS_IN_A_ROW: usize = 256;
 
 pub fn html_page(report: &Report) -> String {
+    html_page_around(&report.verdict, &html_body(report))
+}
+
+/// A whole page with [`CSS`], around a body that is HTML already.
+pub fn html_page_around(title: &str, body: &str) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -28,10 +33,10 @@ pub fn html_page(report: &Report) -> String {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta name="color-scheme" content="light dark";
-                title { "gputrace: " (report.verdict) }
+                title { "gputrace: " (title) }
                 style { (PreEscaped(CSS)) }
             }
-            body.gputrace-page { (PreEscaped(html_body(report))) }
+            body.gputrace-page { (PreEscaped(body)) }
         }
     };
     page.into_string()
@@ -55,8 +60,8 @@ pub fn html_body(report: &Report) -> String {
                 }
             }
             (ranks(report))
-            (findings("Findings", &problems))
-            (findings("What the traces do not show", &caveats))
+            (html_findings("Findings", &problems))
+            (html_findings("What the traces do not show", &caveats))
             @for detail in view::details(report) { section { h2 { (detail.title) } (table(&detail)) } }
             section {
                 details open[report.traces.len() <= MAX_ROWS] {
@@ -167,7 +172,8 @@ fn all_ranks(report: &Report) -> Markup {
     }
 }
 
-fn findings(title: &str, findings: &[&Finding]) -> Markup {
+/// A section that lists findings, or nothing if there are none.
+pub fn html_findings(title: &str, findings: &[&Finding]) -> Markup {
     html! {
         @if !findings.is_empty() {
             section {

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use crate::digest::summary::{Activity, ActivityKind};
 use crate::text::printable;
 
-pub(crate) fn capitalized(text: &str) -> String {
+pub fn capitalized(text: &str) -> String {
     let mut letters = text.chars();
     letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
 }
@@ -29,7 +29,8 @@ fn scaled(mut value: f64, units: &[&str]) -> String {
     format!("{value:.decimals$} {}", units[unit])
 }
 
-pub(crate) fn time(micros: f64) -> String {
+/// Microseconds in a fitting unit, as `1.25 ms`.
+pub fn time(micros: f64) -> String {
     scaled(micros, &["µs", "ms", "s"])
 }
 

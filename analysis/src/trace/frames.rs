@@ -13,6 +13,11 @@ const LIBRARIES: &str = "torch torchvision torchaudio torchdata torchrec torchme
     importlib inspect json linecache logging multiprocessing os pathlib pickle posixpath queue random re runpy \
     selectors shutil socket ssl subprocess tarfile tempfile threading traceback typing urllib warnings weakref zipfile";
 
+/// Whether a top-level package or module is of the standard library, or one that many jobs use.
+pub fn is_known_library(package: &str) -> bool {
+    LIBRARIES.split(' ').any(|library| library == package)
+}
+
 pub(super) struct Frame<'a> {
     pub file: &'a str,
     line: &'a str,
@@ -31,7 +36,7 @@ impl<'a> Frame<'a> {
         let first = self.file.split(['/', '.']).next().unwrap_or_default();
         let is_installed =
             has_any(self.file, &["site-packages/", "dist-packages/", "/lib/python3", "torchinductor_"]);
-        !is_installed && !self.file.starts_with('<') && !LIBRARIES.split(' ').any(|library| library == first)
+        !is_installed && !self.file.starts_with('<') && !is_known_library(first)
     }
 
     /// As `train.py:88 in log_metrics`, with one folder at most.

@@ -7,7 +7,7 @@ pub(crate) mod collector;
 mod compute;
 mod device;
 mod figures;
-mod frames;
+pub(crate) mod frames;
 mod host;
 pub(crate) mod kernel_names;
 mod launches;

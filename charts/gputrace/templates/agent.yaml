@@ -49,6 +49,12 @@ spec:
             {{- if $gpu.driverDir }}
             - --gpu-driver-dir=/driver
             {{- end }}
+            {{- if eq (toString .Values.policy.inspection) "false" }}
+            - --no-inspection
+            {{- end }}
+            {{- if ne (int (default 100 $own.maxSamplerCpuPercent)) 100 }}
+            - --max-sampler-cpu-percent={{ int $own.maxSamplerCpuPercent }}
+            {{- end }}
             {{- if $gpu.dcgmMetrics }}
             - --dcgm-metrics
             {{- end }}
@@ -85,7 +91,7 @@ spec:
               drop: [ALL]
               add:
                 - SYS_ADMIN # to enter a pod's network namespace
-                - SYS_PTRACE # to open /proc/PID/root and /proc/PID/environ
+                - SYS_PTRACE # to open /proc/PID/root and /proc/PID/environ, and to read a process's memory
                 - DAC_OVERRIDE # to read and remove the trace file of a pod's user
             {{- with $own.appArmorProfile }}
             appArmorProfile: {{ toJson . }}

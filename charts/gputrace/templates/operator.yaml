@@ -57,6 +57,9 @@ spec:
             {{- if .paused }}
             - --paused
             {{- end }}
+            {{- if eq (toString .inspection) "false" }}
+            - --no-inspection
+            {{- end }}
             {{- end }}
           env:
             {{- include "gputrace.env" (list . (dict "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace" "POD_UID" "metadata.uid" "POD_IP" "status.podIP")) | trim | nindent 12 }}

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use futures::{StreamExt, stream};
+use gputrace_analysis::Digested;
 use gputrace_protocol::TraceEntry;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use serde::Serialize;
@@ -55,7 +56,7 @@ pub async fn fetch_all(
     let fetch = |index: usize| async move {
         let trace = &traces[index];
         let result = transfer::fetch(gateway, trace, folder, bar).await.map_err(|error| explain(&error));
-        if let Ok(file) = &result {
+        if let (Ok(file), false) = (&result, trace.is_inspection()) {
             save_context(gateway, trace, file).await;
         }
         bar.suspend(|| match &result {
@@ -85,7 +86,7 @@ pub async fn fetch_all(
 async fn save_context(gateway: &Gateway, trace: &StoredTrace, file: &Path) {
     let save = async {
         let path = gputrace_analysis::sidecar_path(file);
-        let context = serde_json::to_vec(&trace.digest(gateway).await?.context)?;
+        let context = serde_json::to_vec(&trace.digest::<Digested>(gateway).await?.context)?;
         std::fs::create_dir_all(path.parent().unwrap_or(file))?;
         anyhow::Ok(std::fs::File::create_new(path)?.write_all(&context)?)
     };

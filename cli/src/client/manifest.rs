@@ -1,12 +1,13 @@
 //! The list of a request's stored traces, from its status or, once it is deleted, from the operator.
 
 use futures::{StreamExt, stream};
-use gputrace_analysis::Digested;
 use gputrace_api::{GpuTraceRequest, GpuTraceRequestStatus as Status, Phase};
 use gputrace_protocol::storage::{
-    DIGEST, FileKey, INFO, Place, StorageState, StoredFolder, TraceInfo, split_folder,
+    ArtifactKind, DIGEST, FileKey, INFO, Place, StorageState, StoredFolder, TraceInfo, split_folder,
 };
 use gputrace_protocol::{RequestRef, TraceEntry, TraceState};
+
+use serde::de::DeserializeOwned;
 
 use super::gateway::{Gateway, file_route};
 use crate::output::explain;
@@ -110,8 +111,12 @@ impl StoredTrace {
     }
 
     /// Fetches the digest that the agent made of the trace.
-    pub async fn digest(&self, gateway: &Gateway) -> anyhow::Result<Digested> {
+    pub async fn digest<D: DeserializeOwned>(&self, gateway: &Gateway) -> anyhow::Result<D> {
         gateway.json(&file_route(&self.key.beside(DIGEST), &self.place())?).await
+    }
+
+    pub fn is_inspection(&self) -> bool {
+        ArtifactKind::of_file(&self.key.file) == Some(ArtifactKind::Inspection)
     }
 
     fn place(&self) -> Place {

@@ -25,7 +25,11 @@ pub async fn fetch(
     request: Option<&GpuTraceRequest>,
     traces: &[StoredTrace],
 ) -> anyhow::Result<Fetched> {
-    let fetch = |trace: StoredTrace| async move { (trace.digest(gateway).await, trace.key.file) };
+    anyhow::ensure!(
+        !traces.iter().any(StoredTrace::is_inspection),
+        "it is an inspection, and only traces can be compared"
+    );
+    let fetch = |trace: StoredTrace| async move { (trace.digest::<Digested>(gateway).await, trace.key.file) };
     let (mut found, mut errors, mut is_final) = (Vec::new(), Vec::new(), true);
     for (digested, file) in
         stream::iter(traces.to_vec()).map(fetch).buffered(DIGESTS_AT_ONCE).collect::<Vec<_>>().await

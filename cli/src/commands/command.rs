@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use super::{completion, diff, doctor, get, nodes, ps, requests, run, runs, top};
+use super::{completion, diff, doctor, get, nodes, ps, requests, run, runs, top, why};
 use crate::client::cluster::ClusterFlags;
 use crate::client::runtime::block_on;
 use crate::offline::command::OfflineCommand;
@@ -10,9 +10,11 @@ use crate::ui::server::Ui;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Say why a job is hung or slow: the rank and its line. It needs nothing of the job.
+    Why(Box<why::Why>),
     /// Trace a job, and download the traces.
     Run(Box<run::Run>),
-    /// Download a request's traces. It waits for a request that still runs.
+    /// Download a request's traces or its inspection. It waits for a request that still runs.
     Get(get::Get),
     /// List requests, newest first.
     List(requests::List),
@@ -49,6 +51,7 @@ impl Command {
             Self::Completion(command) => command.run(grammar()),
             Self::Complete(command) => command.run(grammar()),
             Self::Run(command) => return block_on(command.run(flags)),
+            Self::Why(command) => return block_on(command.run(flags)),
             Self::Get(command) => return block_on(command.run(flags)),
             Self::List(command) => block_on(command.run(flags)),
             Self::Cancel(command) => block_on(command.run(flags)),

@@ -1,17 +1,20 @@
-//! What `run` and `get` share: the wait for a request, the download of its traces, and its verdict.
+//! What `run`, `why` and `get` share: the wait for a request, the download of its traces, and its verdict.
 
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::ensure;
 use gputrace_api::summary::{Finding, Summary};
 use gputrace_api::{GpuTraceRequest, GpuTraceRequestStatus as Status, Phase};
+use gputrace_inspect::Report;
 use gputrace_protocol::storage::StorageState;
 use serde::Serialize;
 
 use crate::client::cluster::Cluster;
 use crate::client::download::{self, DownloadResult, Progress};
 use crate::client::gateway::Gateway;
+use crate::client::inspection;
 use crate::client::manifest::{Manifest, StoredTrace};
 use crate::client::progress::{self, Loss};
 use crate::output::{Output, counted, exit_code, note, or_dash, printable, quoted};
@@ -31,10 +34,22 @@ pub struct Delivery {
 
 /// What `-o json` prints.
 #[derive(Serialize)]
-struct DeliveryReport {
+pub struct DeliveryReport {
     /// Absent when it was deleted.
-    request: Option<GpuTraceRequest>,
-    traces: Vec<DownloadResult>,
+    pub request: Option<GpuTraceRequest>,
+    pub traces: Vec<DownloadResult>,
+    /// Only for an inspection.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inspection: Option<Report>,
+}
+
+/// What came of a request.
+pub struct Delivered {
+    pub report: DeliveryReport,
+    /// The same for a terminal.
+    pub text: String,
+    /// Every file that was asked for is there.
+    pub is_complete: bool,
 }
 
 /// Waits for a request, downloads its traces, and prints the result. `request` is `None` for a deleted one.
@@ -44,18 +59,31 @@ pub async fn deliver(
     request: Option<GpuTraceRequest>,
     delivery: &Delivery,
 ) -> anyhow::Result<ExitCode> {
+    match gather(cluster, name, request, delivery).await? {
+        ControlFlow::Continue(Delivered { report, text, is_complete }) => {
+            delivery.output.show(&report, || text).map(|()| exit_code(is_complete))
+        }
+        ControlFlow::Break(status) => Ok(status),
+    }
+}
+
+/// Does the same, but prints no result. It breaks with an exit status when the user interrupts it.
+pub async fn gather(
+    cluster: &Cluster,
+    name: &str,
+    request: Option<GpuTraceRequest>,
+    delivery: &Delivery,
+) -> anyhow::Result<ControlFlow<ExitCode, Delivered>> {
     let work = async {
         let request = match request {
             Some(request) => Some(progress::follow(cluster, request).await?),
             None => None,
         };
-        Gateway::with(cluster, async |gateway| {
-            download_and_report(cluster, gateway, name, request, delivery).await
-        })
-        .await
+        Gateway::with(cluster, async |gateway| download(cluster, gateway, name, request, delivery).await)
+            .await
     };
     tokio::select! {
-        complete = work => complete.map(exit_code),
+        delivered = work => delivered.map(ControlFlow::Continue),
         status = signals::catch_stop()? => {
             let folder = delivery.folder.as_ref().filter(|folder| folder.as_os_str() != name);
             let folder = folder.map(|folder| format!(" --output-dir {}", quoted(&folder.to_string_lossy()))).unwrap_or_default();
@@ -63,19 +91,18 @@ pub async fn deliver(
                 "\nThe request goes on.\n  To pick it up: kubectl gputrace get {name}{0}{folder}\n  To cancel it:  kubectl gputrace cancel {name}{0}",
                 cluster.hint_flags
             ));
-            Ok(ExitCode::from(status))
+            Ok(ControlFlow::Break(ExitCode::from(status)))
         }
     }
 }
 
-/// Downloads the traces and prints the result. Gives true when every trace that was asked for arrived.
-async fn download_and_report(
+async fn download(
     cluster: &Cluster,
     gateway: &Gateway,
     name: &str,
     mut request: Option<GpuTraceRequest>,
     delivery: &Delivery,
-) -> anyhow::Result<bool> {
+) -> anyhow::Result<Delivered> {
     let status = request.as_ref().and_then(|request| request.status.clone());
     let Manifest { traces: mut stored, gaps } = if let Some(request) = &mut request {
         request.metadata.managed_fields = None;
@@ -93,6 +120,10 @@ async fn download_and_report(
     };
     status.iter().flat_map(remarks).for_each(|remark| note(&remark));
     gaps.iter().take(MAX_LOSSES).for_each(|gap| note(format!("error: {gap}")));
+    let is_inspection = stored.iter().any(StoredTrace::is_inspection);
+    let summary = status.as_ref().and_then(|status| status.summary.clone());
+    let inspection =
+        if is_inspection { inspection_report(gateway, &stored, summary.as_ref()).await } else { None };
 
     let absent: Vec<_> = delivery
         .ranks
@@ -115,10 +146,17 @@ async fn download_and_report(
         _ => Vec::new(),
     };
     let arrived = traces.iter().filter(|result| result.file.is_some()).count();
-    let complete = all_traced && arrived == traces.len();
+    let is_complete = all_traced && arrived == traces.len();
     let text = match &delivery.folder {
         _ if stored.is_empty() => String::new(),
         Some(_) if arrived == 0 => String::new(),
+        Some(folder) if is_inspection => format!(
+            "{} verified in {}. For speedscope: kubectl gputrace analyze {} --speedscope stacks.json\n\n",
+            counted(arrived, "file"),
+            folder.display(),
+            quoted(&folder.to_string_lossy())
+        ),
+        None if is_inspection => String::new(),
         Some(folder) => format!(
             "{} verified in {}. Open one at https://ui.perfetto.dev, which reads it in your browser.\n",
             counted(arrived, "trace"),
@@ -137,9 +175,27 @@ async fn download_and_report(
             delivery.output.table("RANK,NODE,PATH,+SHA256", stored.iter().map(row))
         }
     };
-    let verdict = status.and_then(|status| status.summary).as_ref().map(verdict).unwrap_or_default();
-    delivery.output.show(&DeliveryReport { request, traces }, || text + &verdict)?;
-    Ok(complete)
+    let verdict = inspection
+        .as_ref()
+        .map(gputrace_inspect::render::text)
+        .or(summary.as_ref().map(verdict))
+        .unwrap_or_default();
+    Ok(Delivered {
+        report: DeliveryReport { request, traces, inspection },
+        text: text + &verdict,
+        is_complete,
+    })
+}
+
+/// None if the status's summary says more, because it was made from digests that are out of reach now.
+async fn inspection_report(
+    gateway: &Gateway,
+    stored: &[StoredTrace],
+    summary: Option<&Summary>,
+) -> Option<Report> {
+    let report = inspection::fetch(gateway, stored).await;
+    report.errors.iter().take(MAX_LOSSES).for_each(|error| note(format!("warning: {error}")));
+    Some(report).filter(|report| inspection::is_as_good_as(report, summary))
 }
 
 /// Lays out the weightiest findings, and last the answer in one line.

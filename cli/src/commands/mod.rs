@@ -12,3 +12,4 @@ mod requests;
 mod run;
 mod runs;
 mod top;
+mod why;

@@ -5,15 +5,14 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
-use gputrace_api::{GpuTraceRequest, GpuTraceRequestSpec, Target};
+use gputrace_api::{GpuTraceRequest, GpuTraceRequestSpec, Mode, Target};
 use gputrace_protocol::RecordOptions;
-use kube::api::PostParams;
 use kube::core::Duration as GoDuration;
 
 use super::delivery::{Delivery, deliver};
-use crate::client::cluster::{ClusterFlags, call};
+use crate::client::cluster::ClusterFlags;
 use crate::client::download;
-use crate::client::new_request::{TTL_SECONDS, new_name};
+use crate::client::new_request::{TTL_SECONDS, create, new_name};
 use crate::output::{Format, Output, note};
 use crate::target::{self, TargetFlags};
 
@@ -93,23 +92,32 @@ pub struct Run {
     target: TargetFlags,
 }
 
+/// Prints a request as YAML, or as JSON if that was asked for.
+pub fn print_manifest(
+    mut request: GpuTraceRequest,
+    flags: &ClusterFlags,
+    output: Output,
+) -> anyhow::Result<ExitCode> {
+    request.metadata.namespace.clone_from(&flags.namespace);
+    let format = output.format.filter(|&format| format == Format::Json).or(Some(Format::Yaml));
+    Output { format }.show(&request, String::new).map(|()| ExitCode::SUCCESS)
+}
+
 impl Run {
     pub async fn run(self, flags: &ClusterFlags) -> anyhow::Result<ExitCode> {
         let spec = self.spec();
         let subject =
             spec.target.subject().context("name a target, such as job/NAME, pod/NAME or -l app=NAME")?;
         let name = self.name.clone().unwrap_or_else(|| new_name(subject));
-        let mut request = GpuTraceRequest::new(&name, spec);
+        let request = GpuTraceRequest::new(&name, spec);
         if self.dry_run {
-            request.metadata.namespace.clone_from(&flags.namespace);
-            let format = self.output.format.filter(|&format| format == Format::Json).or(Some(Format::Yaml));
-            return Output { format }.show(&request, String::new).map(|()| ExitCode::SUCCESS);
+            return print_manifest(request, flags, self.output);
         }
 
         let cluster = flags.connect().await?;
         // A folder that takes no file must show before the job is traced.
         self.output_dir.as_deref().map(download::prepare_folder).transpose()?;
-        let request = call(cluster.api().create(&PostParams::default(), &request)).await?;
+        let request = create(&cluster.api(), &request).await?;
         note(format!("Created the request {name}."));
         let folder = (!self.no_download).then(|| self.output_dir.unwrap_or_else(|| name.clone().into()));
         deliver(&cluster, &name, Some(request), &Delivery { folder, ranks: Vec::new(), output: self.output })
@@ -127,6 +135,7 @@ impl Run {
                 pod_limit: self.pod_limit,
                 ..self.target.target()
             },
+            mode: Mode::Trace,
             duration: self.duration,
             iterations: self.iterations,
             warmup: self.warmup,

@@ -6,7 +6,7 @@ use super::{analyze, merge};
 
 #[derive(clap::Subcommand)]
 pub enum OfflineCommand {
-    /// Say where a step's time goes, and which rank holds the others back
+    /// Say where a step's time goes, and which rank holds the others back, from traces or an inspection
     Analyze(analyze::Arguments),
     /// Put the traces of many ranks on one timeline, for Perfetto
     Merge(merge::Arguments),

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
+use gputrace_analysis::is_inspection;
 use gputrace_analysis::render::printable;
 
 use super::draft::Draft;
@@ -41,7 +42,8 @@ pub fn report_errors(errors: &[impl Display]) -> ExitCode {
 pub fn write_file<T>(path: &Path, write: impl FnOnce(&File) -> anyhow::Result<T>) -> anyhow::Result<T> {
     let failure = || format!("cannot write {}; check its folder", printable(&path.to_string_lossy()));
     // In `--html out/*.gz`, the flag takes the first trace.
-    let is_trace = path.file_name().is_some_and(|name| name.to_string_lossy().contains(".pt.trace.json"));
+    let is_trace = path.file_name().is_some_and(|name| name.to_string_lossy().contains(".pt.trace.json"))
+        || is_inspection(path);
     ensure!(
         !(is_trace && path.exists()),
         "{} is a trace, and stays; name another file to write",

@@ -73,7 +73,7 @@ document.addEventListener("submit", async (event) => {
     const answer = await fetch(`${form.action}/${button.value}`, { method: "POST", body });
     if (!answer.ok) throw await failure(answer);
     const { namespace, name, manifest } = await answer.json();
-    if (button.value === "trace") location.assign(new URL(`traces/${namespace}/${name}`, document.baseURI));
+    if (button.value !== "manifest") location.assign(new URL(`traces/${namespace}/${name}`, document.baseURI));
     else output.replaceChildren(Object.assign(document.createElement("pre"), { textContent: manifest }));
   } catch (error) {
     output.replaceChildren(Object.assign(document.createElement("p"), { className: "notice bad", textContent: error.message }));

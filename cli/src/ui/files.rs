@@ -1,7 +1,7 @@
-//! Downloads: one trace, all as an archive, or all on one timeline.
+//! Downloads: one trace, all as an archive, all on one timeline, or an inspection's stacks.
 
 use std::fs::File;
-use std::io::Seek;
+use std::io::{Seek, Write};
 use std::path::PathBuf;
 
 use anyhow::{bail, ensure};
@@ -18,6 +18,7 @@ use crate::client::refusal::Refusal;
 
 pub const ALL: &str = "all.tar";
 pub const MERGED: &str = "merged.json.gz";
+pub const SPEEDSCOPE: &str = "speedscope.json";
 
 /// What the last part of a download route asks for.
 #[derive(Clone)]
@@ -25,6 +26,7 @@ pub enum FileChoice {
     One(String),
     All,
     Merged,
+    Speedscope,
 }
 
 impl FileChoice {
@@ -32,6 +34,7 @@ impl FileChoice {
         match name {
             ALL => Self::All,
             MERGED => Self::Merged,
+            SPEEDSCOPE => Self::Speedscope,
             name => Self::One(name.to_owned()),
         }
     }
@@ -62,12 +65,14 @@ pub async fn serve(
         FileChoice::One(_) => first.file_name().unwrap_or_default().to_string_lossy().into_owned(),
         FileChoice::All => format!("{capture}.tar"),
         FileChoice::Merged => format!("{capture}_{MERGED}"),
+        FileChoice::Speedscope => format!("{capture}.{SPEEDSCOPE}"),
     };
     let build = move || {
         let mut file = match wanted {
             FileChoice::One(_) => File::open(first)?,
             FileChoice::All => archive(&traces)?,
             FileChoice::Merged => merged(&traces)?,
+            FileChoice::Speedscope => speedscope(&traces)?,
         };
         drop(folder);
         file.rewind()?;
@@ -84,6 +89,14 @@ fn archive(traces: &[PathBuf]) -> anyhow::Result<File> {
         archive.append_path_with_name(trace, trace.file_name().unwrap_or_default())?;
     }
     Ok(archive.into_inner()?)
+}
+
+fn speedscope(files: &[PathBuf]) -> anyhow::Result<File> {
+    let inspections =
+        files.iter().map(|file| gputrace_inspect::read_inspection(file)).collect::<Result<Vec<_>, _>>()?;
+    let mut file = tempfile::tempfile()?;
+    file.write_all(gputrace_inspect::render::speedscope(&inspections).to_string().as_bytes())?;
+    Ok(file)
 }
 
 fn merged(traces: &[PathBuf]) -> anyhow::Result<File> {

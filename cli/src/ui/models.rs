@@ -47,6 +47,9 @@ pub struct TraceModel {
     pub request: Option<GpuTraceRequest>,
     pub files: Vec<FileRow>,
     pub report: Option<Arc<Report>>,
+    /// For an inspection, in place of `report`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inspection: Option<Arc<gputrace_inspect::Report>>,
     pub report_error: Option<String>,
     /// The traces that it can be compared with.
     pub earlier: Vec<Choice>,

@@ -163,7 +163,7 @@ impl Dashboard {
     }
 
     async fn post(&self, route: &[&str], form: &[u8]) -> anyhow::Result<Response> {
-        let (Source::Cluster(cluster), ["runs", namespace, name, action @ ("trace" | "manifest")]) =
+        let (Source::Cluster(cluster), ["runs", namespace, name, action @ ("trace" | "why" | "manifest")]) =
             (&self.source, route)
         else {
             bail!(Refusal::new(404, "There is no such route."));
@@ -171,7 +171,11 @@ impl Dashboard {
         anyhow::ensure!(is_name(namespace) && is_name(name), Refusal::new(400, "That is not a name."));
         let form: TraceForm =
             serde_urlencoded::from_bytes(form).map_err(|error| Refusal::new(400, error.to_string()))?;
-        let submission = if *action == "manifest" { Submission::Preview } else { Submission::Create };
+        let submission = match *action {
+            "trace" => Submission::Trace,
+            "why" => Submission::Inspect,
+            _ => Submission::Preview,
+        };
         let answer = cluster.request(namespace, name, &form, submission).await?;
         let manifest = serde_saphyr::to_string(&answer).context("cannot write the manifest")?;
         Ok(reply::json(&json!({"namespace": namespace, "name": answer.metadata.name, "manifest": manifest}))

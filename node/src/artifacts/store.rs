@@ -106,6 +106,23 @@ impl Store {
         kept.map_err(|error| self.failure(&error))
     }
 
+    /// Stores a small artifact that the agent has made itself.
+    pub fn put(
+        &self,
+        Address { key, origin }: &Address,
+        write: impl FnOnce(&File) -> io::Result<()>,
+    ) -> Result<Stored, Failure> {
+        self.check_room(0)?;
+        let put = || {
+            let draft = self.folder.draft()?;
+            write(draft.as_file())?;
+            draft.as_file().sync_all()?;
+            self.catalog.add(key, origin, draft.path())?;
+            self.describe(key)
+        };
+        put().map_err(|error| self.failure(&error))
+    }
+
     /// Reads a stored file's size and checksum. Only a verified trace ever gets to its place.
     pub fn describe(&self, key: &FileKey) -> io::Result<Stored> {
         let (path, mut hasher) = (self.path(key), Sha256::new());

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gputrace_kineto::ProcessId;
 use gputrace_protocol::limits::MAX_ATTEMPTS;
-use gputrace_protocol::storage::{ArtifactKind, TraceInfo};
+use gputrace_protocol::storage::{ArtifactKind, INFO, TraceInfo};
 use gputrace_protocol::{
     Candidate, CaptureKind, Failure, Order, ProcessRef, Purpose, Reason, Samples, StepMeasurement,
     TraceEntry, TraceState, Window, WithdrawalCause,
@@ -14,8 +14,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::artifacts::catalog::Origin;
-use crate::artifacts::store::{self, Address};
+use crate::artifacts::store::{self, Address, Stored};
 use crate::capture::destination::Destination;
+use crate::capture::tools::Tools;
 use crate::change::Report;
 use crate::host::process::from_wire;
 
@@ -204,6 +205,7 @@ impl Progress {
     fn artifact_kind(&self) -> ArtifactKind {
         match self.order.kind {
             CaptureKind::Trace => ArtifactKind::Trace,
+            CaptureKind::Inspection => ArtifactKind::Inspection,
         }
     }
 
@@ -230,6 +232,16 @@ impl Progress {
             namespace_uid: self.order.namespace_uid.clone(),
             erase_with_request: self.order.erase_with_request,
         }
+    }
+
+    /// Lists a file that the store has taken, in the entry of the process with this index and in its `.info` file.
+    pub fn note_stored(&mut self, tools: &Tools, index: usize, Stored { path, size, sha256 }: Stored) {
+        let entry = &mut self.processes[index].entry;
+        (entry.path, entry.size_bytes, entry.sha256) = (path, size.try_into().ok(), sha256);
+        let address = self.address(&tools.node, index);
+        tools.store.annotate(&address, INFO, &self.info(&tools.node, index));
+        self.stored = self.stored.or(tools.store.catalog.stored(&address.key.folder));
+        self.processes[index].entry.storage = tools.first_storage_state;
     }
 
     pub fn warn(&mut self, warning: String) {
@@ -313,6 +325,17 @@ impl Progress {
             .iter()
             .filter(|process| process.candidate.rank.is_none())
             .filter_map(|process| Some((process.id(), process.entry.rank?)))
+    }
+}
+
+/// The failure of a process whose request has ended. `how` ends the sentence.
+pub fn ended(cause: WithdrawalCause, how: &str) -> Failure {
+    match cause {
+        WithdrawalCause::Cancelled | WithdrawalCause::Deleted | WithdrawalCause::Erased => {
+            Reason::Cancelled.because(format!("The request was cancelled, {how}"))
+        }
+        WithdrawalCause::TimedOut => Reason::Timeout.because(format!("The request timed out, {how}")),
+        WithdrawalCause::Paused => Reason::Paused.because(format!("All tracing was paused, {how}")),
     }
 }
 

@@ -6,25 +6,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
-use gputrace_protocol::limits::MAX_PROCESSES;
+use gputrace_protocol::limits::{MAX_DURATION, MAX_PROCESSES};
 use gputrace_protocol::storage::{FileKey, StorageState, is_name};
 use gputrace_protocol::{
-    Candidate, CaptureKind, Order, Purpose, RequestRef, Sampling, StepMeasurement, Window, Withdrawal,
-    WithdrawalCause, since,
+    Candidate, CaptureKind, Order, Purpose, RequestRef, Sampling, StepMeasurement, TraceState, Window,
+    Withdrawal, WithdrawalCause, since,
 };
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use crate::capture::destination::Destination;
+use crate::capture::inspection;
 use crate::capture::journal::Journal;
 use crate::capture::kineto::part::Part;
 use crate::capture::kineto::preflight::checks::{Examination, Preflight};
-use crate::capture::kineto::tools::Tools;
 use crate::capture::kineto::waiter::{self, Beginning};
-use crate::capture::kineto::withdrawal::abandon;
+use crate::capture::kineto::withdrawal;
 use crate::capture::progress::{Progress, Setback};
 use crate::capture::state::Capture;
 use crate::capture::tombstones::Tombstones;
+use crate::capture::tools::Tools;
 use crate::capture::uploads::{Location, StoredArtifact};
 use crate::change::{Change, Report};
 use crate::host::process;
@@ -81,17 +82,30 @@ impl Captures {
         if let Some(report) = self.standing_answer(&order, &self.tombstones.lock()) {
             return Ok(report);
         }
-        let mut examination = match order.kind {
-            CaptureKind::Trace => self.preflight.examine(&order, &destination),
-        };
+        // An inspection only reads, so it has nothing to check first.
+        let mut examination =
+            (order.kind == CaptureKind::Trace).then(|| self.preflight.examine(&order, &destination));
         let tombstones = self.tombstones.lock();
         if let Some(report) = self.standing_answer(&order, &tombstones) {
             return Ok(report);
         }
-        self.preflight.check_headroom(&order, &mut examination);
-        let Order { request, attempt, purpose, .. } = &order;
-        tracing::info!(namespace = request.namespace, request = request.name, attempt, ?purpose, "order");
-        Ok(self.begin(Progress::new(order, destination), examination))
+        if let Some(examination) = &mut examination {
+            self.preflight.check_headroom(&order, examination);
+        }
+        let Order { request, attempt, purpose, kind, .. } = &order;
+        tracing::info!(
+            namespace = request.namespace,
+            request = request.name,
+            attempt,
+            ?purpose,
+            ?kind,
+            "order"
+        );
+        let progress = Progress::new(order, destination);
+        Ok(match examination {
+            Some(examination) => self.begin_traces(progress, examination),
+            None => self.begin_inspection(progress),
+        })
     }
 
     /// The answer to an order that must change nothing.
@@ -107,7 +121,28 @@ impl Captures {
         (is_withdrawn || stands).then(|| capture.report())
     }
 
-    fn begin(&self, mut progress: Progress, Examination { fits, warnings }: Examination) -> Report {
+    fn begin_inspection(&self, mut progress: Progress) -> Report {
+        progress.processes.iter_mut().for_each(|process| process.entry.state = TraceState::Recording);
+        // It leaves nothing in a pod, so it can do without the journal.
+        let (capture, _) = self.install(progress);
+        inspection::order::start(&self.tools, &capture);
+        capture.report()
+    }
+
+    /// Ends an order before its time.
+    fn abandon(&self, capture: &Capture, cause: WithdrawalCause) {
+        match capture.read(|progress| progress.order.kind) {
+            CaptureKind::Trace => withdrawal::abandon(&self.tools, capture, cause),
+            CaptureKind::Inspection => inspection::order::abandon(capture, cause),
+        }
+    }
+
+    /// Whether an administrator allows inspections here.
+    pub fn allows_inspection(&self) -> bool {
+        self.tools.readers.is_some()
+    }
+
+    fn begin_traces(&self, mut progress: Progress, Examination { fits, warnings }: Examination) -> Report {
         if let Some(earlier) = self.get(&Key::of(&progress.order)) {
             earlier.read(|earlier| progress.follow_on(earlier));
         }
@@ -167,7 +202,7 @@ impl Captures {
         }
         let [_, report] = [Key::Measurement, Key::Capture].map(|key| {
             let capture = self.get(&key(request.uid.clone()))?;
-            abandon(&self.tools, &capture, *cause);
+            self.abandon(&capture, *cause);
             Some(capture.report())
         });
         if *cause == WithdrawalCause::Erased
@@ -185,7 +220,11 @@ impl Captures {
             let processes = progress.processes.iter().enumerate();
             let open: Vec<_> =
                 processes.filter(|(_, process)| !process.released).map(|(index, _)| index).collect();
-            let (capture, _) = self.install(progress);
+            let (kind, (capture, _)) = (progress.order.kind, self.install(progress));
+            if kind == CaptureKind::Inspection {
+                inspection::order::end_interrupted(&capture);
+                continue;
+            }
             for index in open {
                 waiter::start(&self.part(&capture, index), Beginning::Resumed);
             }
@@ -201,7 +240,7 @@ impl Captures {
         for capture in &all {
             // A process's own thread sees to the deadline too, unless the pod's files hang.
             if capture.read(|progress| progress.is_overdue(now)) {
-                abandon(&self.tools, capture, WithdrawalCause::TimedOut);
+                self.abandon(capture, WithdrawalCause::TimedOut);
             }
             capture.save_again();
             let forgotten = capture.read(|progress| {
@@ -326,7 +365,8 @@ impl Captures {
 }
 
 /// Refuses an order that is too large, or whose names could leave their folder.
-fn validate(Order { request, processes, .. }: &Order) -> anyhow::Result<()> {
+fn validate(Order { request, processes, inspection, .. }: &Order) -> anyhow::Result<()> {
+    ensure!(inspection.is_none_or(|terms| terms.duration <= MAX_DURATION), "the duration is too long");
     let of_processes = processes
         .iter()
         .flat_map(|process| [&process.pod, &process.container])

@@ -1,5 +1,6 @@
 //! Where a process's cgroups keep their limits and counters.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use gputrace_kineto::HostPid;
@@ -30,4 +31,25 @@ pub fn field(text: &str, name: &str) -> Option<u64> {
         let mut words = line.split_whitespace();
         (words.next() == Some(name)).then(|| words.next()?.parse().ok())?
     })
+}
+
+/// Version 1 of cgroups writes no limit as a number above this.
+pub const UNLIMITED: u64 = 1 << 60;
+
+/// The limit of memory, and the use less the cache that the kernel would drop before it kills.
+pub fn limit_and_use(cgroup: &Path) -> Option<(u64, u64)> {
+    let read = |name: &str| fs::read_to_string(cgroup.join(name)).ok();
+    let number = |name: &str| read(name)?.trim().parse::<u64>().ok();
+    let (limit, used, cache): (_, _, &[_]) = match number("memory.max") {
+        Some(limit) => {
+            (limit, number("memory.current")?, &["active_file", "inactive_file", "slab_reclaimable"])
+        }
+        None => (
+            number("memory.limit_in_bytes")?,
+            number("memory.usage_in_bytes")?,
+            &["total_active_file", "total_inactive_file"],
+        ),
+    };
+    let stat = read("memory.stat")?;
+    Some((limit, used.saturating_sub(cache.iter().filter_map(|name| field(&stat, name)).sum())))
 }

@@ -10,7 +10,7 @@ use crate::host::process;
 pub const USE_DAEMON: &str = "KINETO_USE_DAEMON";
 
 /// The others are not kept: they hold the job's secrets.
-const KEPT: [&str; 18] = [
+const KEPT: [&str; 22] = [
     USE_DAEMON,
     "KINETO_IPC_SOCKET_DIR",
     "KINETO_ONDEMAND_TRACE_DIR",
@@ -19,6 +19,10 @@ const KEPT: [&str; 18] = [
     "RANK",
     "LOCAL_RANK",
     "WORLD_SIZE",
+    "LOCAL_WORLD_SIZE",
+    "MASTER_ADDR",
+    "MASTER_PORT",
+    "SLURM_JOB_ID",
     "SLURM_PROCID",
     "OMPI_COMM_WORLD_RANK",
     "PMI_RANK",

@@ -13,4 +13,5 @@ pub mod notifier;
 pub mod process;
 pub mod pytorch;
 pub mod space;
+pub mod throttling;
 pub mod watchdog;

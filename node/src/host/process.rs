@@ -130,6 +130,12 @@ pub fn has_loaded(pid: HostPid, libraries: &[&str]) -> bool {
     lines(pid, "maps").any(|line| libraries.iter().any(|library| line.contains(library)))
 }
 
+/// Whether its program is a Python, whatever name it has given itself. This does not touch its memory.
+pub fn runs_python(pid: HostPid) -> bool {
+    let program = fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
+    program.file_name().is_some_and(|name| name.to_string_lossy().contains("python"))
+}
+
 /// Whether the process's main thread has this name.
 pub fn is_named(pid: HostPid, name: &str) -> bool {
     read(pid, "comm").is_ok_and(|comm| comm.trim_end() == name)

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use gputrace_kineto::{HostPid, JobId, Lineage, Pids, Selection};
-use gputrace_protocol::{PodRef, SurveyRequest};
+use gputrace_protocol::{CaptureKind, PodRef, SurveyRequest};
 use jiff::Timestamp;
 
 use crate::daemon::networks::{Network, Networks, Unserved};
@@ -73,6 +73,11 @@ impl Census {
 
     /// Describes the processes that a request reaches: one group for each of its pods, in their order.
     pub fn take(&self, scan: &Scan, question: &SurveyRequest) -> Vec<Group> {
+        self.take_for(CaptureKind::Trace, scan, question)
+    }
+
+    /// Does the same for any kind of capture. The kind decides which of a whole node's processes are worth a look.
+    pub fn take_for(&self, kind: CaptureKind, scan: &Scan, question: &SurveyRequest) -> Vec<Group> {
         let mut groups = self.empty_groups(question);
         let mut pollers: HashMap<_, _> =
             self.registry.pollers().into_iter().map(|polling| (polling.process.id, polling)).collect();
@@ -87,8 +92,12 @@ impl Census {
             let (id, parent) = (process::id_of(&stat), HostPid(stat.ppid));
             let (kineto, holds_gpu) = (pollers.remove(&id), !self.gpus.held_by(pid).is_empty());
             // A node has thousands of processes, and a pod has a pause process.
+            let may_matter = || match kind {
+                CaptureKind::Trace => needs_explaining(network),
+                CaptureKind::Inspection => process::runs_python(pid),
+            };
             let is_bystander = matches!(owner, Owner::Pod { container: None, .. })
-                || (is_by_node && groups[index].selection.pids == Pids::All && !needs_explaining(network));
+                || (is_by_node && groups[index].selection.pids == Pids::All && !may_matter());
             if is_bystander && kineto.is_none() && !holds_gpu && !polling_pids.contains(&parent) {
                 continue;
             }

@@ -6,6 +6,6 @@ pub mod census;
 pub mod holds;
 pub mod learned;
 pub mod process;
-mod ranks;
+pub(crate) mod ranks;
 pub(crate) mod roles;
 pub mod software;

@@ -3,7 +3,8 @@
 use std::io;
 use std::sync::Arc;
 
-use gputrace_gpu::{Inventory, Sample, Update, Watcher};
+use gputrace_analysis::GpuHealth;
+use gputrace_gpu::{GpuHealthSummary, Inventory, Sample, Update, Watcher};
 use gputrace_kineto::HostPid;
 use parking_lot::Mutex;
 
@@ -20,6 +21,17 @@ pub struct Gpus {
 pub struct HeldGpu {
     pub index: i64,
     pub uuid: String,
+}
+
+/// A summary of samples, as the analysis takes it.
+pub fn health_of(summary: &GpuHealthSummary) -> GpuHealth {
+    GpuHealth {
+        throttle_reasons: summary.throttle_reasons.clone(),
+        throttled_percent: summary.throttled_percent.map_or(0.0, Into::into),
+        max_temperature_celsius: summary.max_temperature_celsius,
+        min_sm_clock_mhz: summary.min_sm_clock_mhz,
+        max_sm_clock_mhz: summary.max_sm_clock_mhz,
+    }
 }
 
 impl Gpus {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use gputrace_api::Mode;
 use kube::Client;
 use kube::core::ObjectMeta;
 use kube::runtime::reflector::Store;
@@ -58,16 +59,19 @@ impl Context {
         }
     }
 
-    /// The cached requests of this one's namespace.
-    pub fn neighbours(&self, request: &ObjectMeta) -> Vec<Arc<CachedRequest>> {
-        self.requests.state_filter(|other| other.metadata.namespace == request.namespace)
+    /// The cached requests of this one's namespace, in one mode. Each mode has its own places, so that
+    /// no inspection waits behind a stuck trace.
+    pub fn neighbours(&self, request: &ObjectMeta, mode: Mode) -> Vec<Arc<CachedRequest>> {
+        self.requests
+            .state_filter(|other| other.metadata.namespace == request.namespace && other.spec.mode == mode)
     }
 
     /// Wakes the queued requests of this one's namespace for which there is a place.
     pub fn wake_next_in_line(&self, request: &ObjectMeta) {
-        let neighbours = self.neighbours(request);
-        for next in self.queue.lock().next_in_line(&neighbours, request) {
-            self.wakeups.wake(next);
+        for neighbours in [Mode::Trace, Mode::Inspect].map(|mode| self.neighbours(request, mode)) {
+            for next in self.queue.lock().next_in_line(&neighbours, request) {
+                self.wakeups.wake(next);
+            }
         }
     }
 }

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use gputrace_api::{GpuTraceRequest, GpuTraceRequestStatus as Status};
-use gputrace_protocol::calls::{PlaceOrder, TakeSurvey, Withdraw};
+use gputrace_api::{GpuTraceRequest, GpuTraceRequestStatus as Status, Mode};
+use gputrace_protocol::calls::{
+    PlaceInspectionOrder, PlaceOrder, TakeInspectionSurvey, TakeSurvey, Withdraw,
+};
 use gputrace_protocol::{NodeEntry, RequestRef, Withdrawal, WithdrawalCause};
 use jiff::Timestamp;
 use kube::Api;
@@ -73,10 +75,10 @@ struct Shell<'a> {
 impl Shell<'_> {
     async fn perform(&mut self, effect: Effect, status: &Status) -> kube::Result<Observation> {
         let (context, request, metadata) = (self.context, self.request, &self.object.metadata);
-        let uses = &context.uses;
+        let (uses, mode, limit) = (&context.uses, self.object.spec.mode, Agents::FAN_OUT_TIMEOUT);
         Ok(match effect {
             Effect::TakePlace => {
-                let neighbours = context.neighbours(metadata);
+                let neighbours = context.neighbours(metadata, mode);
                 Observation::Place(context.queue.lock().take_place(&neighbours, metadata))
             }
             Effect::LeavePlace => {
@@ -87,9 +89,10 @@ impl Shell<'_> {
             Effect::Resolve { if_absent } => Observation::Resolved(
                 uses.resolver.resolve(&request.namespace, &self.object.spec.target, if_absent).await?,
             ),
-            Effect::Survey(bodies) => Observation::Surveyed(
-                uses.agents.call_each::<TakeSurvey>(bodies, Agents::FAN_OUT_TIMEOUT).await,
-            ),
+            Effect::Survey(bodies) => Observation::Surveyed(match mode {
+                Mode::Trace => uses.agents.call_each::<TakeSurvey>(bodies, limit).await,
+                Mode::Inspect => uses.agents.call_each::<TakeInspectionSurvey>(bodies, limit).await,
+            }),
             Effect::Claim { picks, surveyed } => {
                 let order = QueueOrder::of(metadata);
                 Observation::Turn(context.claims.lock().claim(
@@ -104,14 +107,16 @@ impl Shell<'_> {
                 context.claims.lock().release(&request.uid, Timestamp::now());
                 Observation::Done
             }
-            Effect::Order(bodies) => Observation::Answered(
-                uses.agents.call_each::<PlaceOrder>(bodies, Agents::FAN_OUT_TIMEOUT).await,
-            ),
+            Effect::Order(bodies) => Observation::Answered(match mode {
+                Mode::Trace => uses.agents.call_each::<PlaceOrder>(bodies, limit).await,
+                Mode::Inspect => uses.agents.call_each::<PlaceInspectionOrder>(bodies, limit).await,
+            }),
             Effect::Listen { nodes, interest } => Observation::Reported(self.listen(&nodes, interest)),
             Effect::Withdraw { nodes, cause } => Observation::Reported(self.withdraw(nodes, cause).await),
-            Effect::Summarize => {
-                Observation::Summarized(results::summarize(&uses.files, request, status).await)
-            }
+            Effect::Summarize => Observation::Summarized(match mode {
+                Mode::Trace => results::summarize(&uses.files, request, status).await,
+                Mode::Inspect => results::summarize_inspection(&uses.files, request, status).await,
+            }),
             Effect::LocateTraces => {
                 let artifacts: Vec<_> = status.nodes.iter().cloned().map(NodeArtifacts::from).collect();
                 Observation::Located(uses.storage.of(

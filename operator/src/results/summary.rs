@@ -14,9 +14,9 @@ use tokio::time::{Instant, timeout_at};
 use super::files::Files;
 
 /// How long all the digests get. The request then finishes with those that have come.
-const DIGESTS_TIMEOUT: Duration = Duration::from_secs(15);
-const DIGESTS_AT_ONCE: usize = 32;
-const MAX_STRAGGLERS: usize = 8;
+pub(super) const DIGESTS_TIMEOUT: Duration = Duration::from_secs(15);
+pub(super) const DIGESTS_AT_ONCE: usize = 32;
+pub(super) const MAX_STRAGGLERS: usize = 8;
 const MAX_FINDINGS: usize = 12;
 const MAX_TEXT_BYTES: usize = 500;
 
@@ -98,9 +98,24 @@ fn analyze(mut parts: Vec<Part>) -> Summary {
     shorten(&gputrace_analysis::analyze(&members))
 }
 
+pub(super) fn text(text: &str) -> String {
+    clip(text, MAX_TEXT_BYTES)
+}
+
+pub(super) fn findings(all: &[gputrace_analysis::Finding]) -> Vec<Finding> {
+    let finding = |found: &gputrace_analysis::Finding| Finding {
+        kind: found.kind.name(),
+        title: text(&found.title),
+        concerns: text(&found.subjects()),
+        evidence: text(&gputrace_analysis::render::evidence(found)),
+        next_step: text(&found.next_step),
+        location: text(found.location.as_deref().unwrap_or_default()),
+    };
+    all.iter().take(MAX_FINDINGS).map(finding).collect()
+}
+
 /// Cuts a report down to what a status has room for.
 fn shorten(report: &Report) -> Summary {
-    let text = |text: &str| clip(text, MAX_TEXT_BYTES);
     // Figures of separate jobs do not add up.
     let job = if let [job] = &report.jobs[..] { job.clone() } else { gputrace_analysis::Job::default() };
     let straggler = |found: &gputrace_analysis::Straggler| Straggler {
@@ -109,15 +124,8 @@ fn shorten(report: &Report) -> Summary {
         node: found.node.clone().unwrap_or_default(),
         delay_us: found.delay_us,
         delay_percent: found.delay_percent,
+        delay_per_step_us: found.delay_per_step_us,
         cause: text(&found.gpu.iter().fold(found.cause.clone(), |cause, gpu| format!("{cause} {gpu}"))),
-        location: text(found.location.as_deref().unwrap_or_default()),
-    };
-    let finding = |found: &gputrace_analysis::Finding| Finding {
-        kind: found.kind.name(),
-        title: text(&found.title),
-        concerns: text(&found.subjects()),
-        evidence: text(&gputrace_analysis::render::evidence(found)),
-        next_step: text(&found.next_step),
         location: text(found.location.as_deref().unwrap_or_default()),
     };
     Summary {
@@ -128,7 +136,8 @@ fn shorten(report: &Report) -> Summary {
         communication_percent: job.communication_percent,
         overlap_percent: job.overlap_percent,
         step_us: job.step_us,
+        hang: None,
         stragglers: report.stragglers.iter().take(MAX_STRAGGLERS).map(straggler).collect(),
-        findings: report.findings.iter().take(MAX_FINDINGS).map(finding).collect(),
+        findings: findings(&report.findings),
     }
 }

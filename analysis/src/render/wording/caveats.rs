@@ -23,9 +23,8 @@ pub(super) fn nothing_recorded(traces: &[usize], others: usize, setting: &Settin
              between two long steps from one that is stuck.",
             counted(traces.len(), "process"),
         ),
-        "Trace for longer than a step, such as with --duration 30s. If that is empty too, run py-spy dump --native on \
-         each. NCCL's flight recorder (TORCH_NCCL_TRACE_BUFFER_SIZE=2000 and TORCH_NCCL_DUMP_ON_TIMEOUT=1) shows which \
-         collective each rank is in.",
+        "Run kubectl gputrace why TARGET, which tells whether the job moves and where each rank is. If it moves, trace \
+         for longer than a step, such as with --duration 30s.",
     )
 }
 

@@ -10,18 +10,20 @@ use crate::member::{CpuThrottling, GpuHealth};
 use crate::render::units::{bytes, capitalized, counted, lowercased, time};
 use crate::text::printable;
 
-pub(super) const GPU_ADVICE: &str =
+pub const GPU_ADVICE: &str =
     "Check the node's cooling and power limit with nvidia-smi -q -d TEMPERATURE,POWER,PERFORMANCE.";
-pub(super) const CPU_ADVICE: &str =
+pub const LOADER_ADVICE: &str =
+    "Raise the DataLoader's num_workers and prefetch_factor, and check the speed of its storage.";
+pub const COLLECTOR_ADVICE: &str =
+    "Call gc.freeze() after start-up, or gc.disable() and collect on all ranks at the same step.";
+pub const CPU_ADVICE: &str =
     "Raise or remove the container's CPU limit, or run fewer threads and loader workers.";
 
 /// `has_location` says whether the place in the program is known.
 pub(super) fn advice(part: Part, has_location: bool, setting: &Setting<'_>) -> String {
     let stacks = if has_location { "" } else { setting.ask_for_stacks() };
     match part {
-        Part::DataLoader => "Raise the DataLoader's num_workers and prefetch_factor, and check the speed \
-            of its storage."
-            .into(),
+        Part::DataLoader => LOADER_ADVICE.into(),
         Part::HostCode if setting.has(Trait::Training) => {
             format!(
                 "Move that work into the data loader's workers or a background thread, or do it less \
@@ -40,10 +42,7 @@ pub(super) fn advice(part: Part, has_location: bool, setting: &Setting<'_>) -> S
                             PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
                 .into()
         }
-        Part::GarbageCollection => {
-            "Call gc.freeze() after start-up, or gc.disable() and collect on all ranks at the same step."
-                .into()
-        }
+        Part::GarbageCollection => COLLECTOR_ADVICE.into(),
         Part::Launching if setting.has(Trait::CudaGraphs) => {
             "Capture more of the step in its CUDA graphs, or use a larger batch.".into()
         }
@@ -202,7 +201,8 @@ pub(super) fn no_gpu_events(events: u64) -> Words {
 }
 
 /// A sentence.
-pub(super) fn gpu_trouble(health: &GpuHealth) -> String {
+/// A sentence on a GPU that was throttled or hot.
+pub fn gpu_trouble(health: &GpuHealth) -> String {
     let mut parts = Vec::new();
     if health.is_throttled() {
         let reasons: Vec<_> =
@@ -220,7 +220,8 @@ pub(super) fn gpu_trouble(health: &GpuHealth) -> String {
 }
 
 /// A sentence.
-pub(super) fn cpu_trouble(cpu: &CpuThrottling) -> String {
+/// A sentence on a container that its CPU limit stopped.
+pub fn cpu_trouble(cpu: &CpuThrottling) -> String {
     let limit = cpu.limit_cores.map(|cores| format!(" of {}", counted(cores, "core"))).unwrap_or_default();
     format!(
         "Its container was stopped at its CPU limit{limit} in {:.0}% of the scheduler's periods.",

@@ -104,7 +104,7 @@ pub(crate) fn word_stragglers(observation: &Observation, setting: &Setting<'_>) 
             collectives: late.collectives,
             activity: late.activity.clone(),
             cause: ranks::cause(late),
-            location: ranks::location(late.difference.as_ref()),
+            location: ranks::location_of(late),
             gpu: late.gpu.as_ref().map(gpu_trouble),
             tentative: late.tentative,
         }

@@ -2,7 +2,7 @@
 
 mod caveats;
 pub(crate) mod changes;
-mod costs;
+pub(super) mod costs;
 pub(crate) mod findings;
 pub(crate) mod merging;
 pub(crate) mod parts;

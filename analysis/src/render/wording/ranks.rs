@@ -28,11 +28,26 @@ pub(super) fn location(difference: Option<&Difference>) -> Option<String> {
     }
 }
 
+/// Where a late rank lost its time: a Python frame of its trace, or else the sampled line, or else an annotation.
+pub(super) fn location_of(rank: &LateRank) -> Option<String> {
+    let traced = location(rank.difference.as_ref());
+    let frame = traced.clone().filter(|traced| traced.contains(".py:"));
+    frame.or(rank.sampled_line.as_deref().map(printable)).or(traced)
+}
+
+/// The sampled line, unless the trace names a line itself.
+fn line_from_samples(rank: &LateRank) -> Option<String> {
+    location_of(rank).filter(|line| Some(line) != location(rank.difference.as_ref()).as_ref())
+}
+
 /// Sentences on the cause, which claim no more than was found.
 pub(super) fn cause(rank: &LateRank) -> String {
     let cpu = rank.cpu.as_ref().map(|cpu| format!(" {}", cpu_trouble(cpu))).unwrap_or_default();
+    let line = line_from_samples(rank)
+        .map(|line| format!(" Its stacks show the time at {line}."))
+        .unwrap_or_default();
     let Some(difference) = &rank.difference else {
-        return format!("Nothing that it recorded stands out from the others.{cpu}");
+        return format!("Nothing that it recorded stands out from the others.{line}{cpu}");
     };
     let detail = match &difference.detail {
         Detail::LargerInputs { own, others } => {
@@ -57,7 +72,7 @@ pub(super) fn cause(rank: &LateRank) -> String {
         _ => String::new(),
     };
     format!(
-        "It spent {} more than the others in {}.{detail}{cpu}",
+        "It spent {} more than the others in {}.{detail}{line}{cpu}",
         time(difference.more_us),
         spent_in(difference)
     )
@@ -76,12 +91,13 @@ fn cause_clause(rank: &LateRank) -> String {
     });
     let cpu = if rank.cpu.is_some() { "; its CPU is throttled" } else { "" };
     let gpu = if rank.gpu.is_some() { "; its GPU was throttled or hot" } else { "" };
-    format!("{}{cpu}{gpu}", difference.unwrap_or_default())
+    let line = line_from_samples(rank).map(|line| format!(", at {line}")).unwrap_or_default();
+    format!("{}{line}{cpu}{gpu}", difference.unwrap_or_default())
 }
 
 fn next_step(pattern: Pattern, rank: &LateRank, setting: &Setting<'_>) -> String {
     let difference = rank.difference.as_ref();
-    let has_location = location(difference).is_some();
+    let has_location = location_of(rank).is_some();
     let stacks = if has_location { "" } else { setting.ask_for_stacks() };
     match (pattern, difference.map(|difference| (difference.part, &difference.detail))) {
         _ if rank.cpu.is_some() => CPU_ADVICE.into(),
@@ -198,7 +214,7 @@ pub(super) fn late(pattern: Pattern, ranks: &[LateRank], all: &[usize], setting:
         sentences.into_iter().flatten().join(" "),
         next_step(pattern, worst, setting),
     );
-    Words { location: location(worst.difference.as_ref()), ..words }
+    Words { location: location_of(worst), ..words }
 }
 
 /// A sentence, if the ranks are on a few nodes.
@@ -338,12 +354,8 @@ pub(super) fn hang(stands: &[Stand], suspects: &[usize], length_us: f64, setting
         "No traced rank finished a collective in the last {} of the trace. {all}{nodes}",
         time(length_us)
     );
-    let next_step = format!(
-        "A step that is longer than the trace looks the same, so check that the job's log has stopped too. \
-         Then run py-spy dump on {}.{}",
-        if suspects.is_empty() { "each rank, and check the network".into() } else { setting.names(suspects) },
-        setting.ask_for_stacks(),
-    );
+    let next_step = "A step that is longer than the trace looks the same. To tell, and for each rank's line, run \
+        kubectl gputrace why TARGET.";
     let location =
         suspect.unwrap_or(&stands[0]).at.as_ref().and_then(|at| at.location.as_deref().map(printable));
     Words { location, ..Words::new("The job does not move", headline, evidence, next_step) }

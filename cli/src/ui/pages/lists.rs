@@ -80,7 +80,7 @@ pub fn request_table(requests: &[GpuTraceRequest]) -> Markup {
             tr {
                 th scope="row" {
                     a href={ "traces/" (namespace) "/" (request.name_any()) } { (request.name_any()) }
-                    small { (status.target) " in " (namespace) }
+                    small { @if !request.spec.mode.is_trace() { "Inspection of " } (status.target) " in " (namespace) }
                 }
                 td { (badge(status.phase.into())) small { @if let Some(reason) = status.reason { (reason) } } }
                 td { (ago(request.creation_timestamp())) }
@@ -105,7 +105,7 @@ pub fn requests(listing: &Listing<GpuTraceRequest>, query: &Query) -> Markup {
 pub fn folders(folders: &[Folder]) -> Markup {
     let rows = html! {
         @for folder in folders {
-            tr { th scope="row" { a href={ "traces/disk/" (folder.id) } { (folder.path) } } td.number { (folder.traces.len()) } }
+            tr { th scope="row" { a href={ "traces/disk/" (folder.id) } { (folder.path) } @if folder.is_inspection { small { "Inspection" } } } td.number { (folder.traces.len()) } }
         }
     };
     html! { div.heading { h1 { "Traces on disk" } } (table(&["Folder", "#Traces"], rows)) }

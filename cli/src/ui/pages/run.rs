@@ -94,7 +94,7 @@ pub fn run(model: &RunModel, query: &Query) -> Markup {
         section { h2 { "Workers" } (worker_table(&rows, &path, query, has_gpus)) }
         section {
             h2 { "Traces" }
-            @if model.requests.is_empty() { p.soft { "None yet." @if is_running { " Press Trace to take one." } } } @else { (request_table(&model.requests)) }
+            @if model.requests.is_empty() { p.soft { "None yet." @if is_running { " Press Trace to take one, or Why if the run is hung or slow." } } } @else { (request_table(&model.requests)) }
             @for name in status.traces.iter().filter(|name| !model.requests.iter().any(|request| request.name_any() == **name)) {
                 p { a href={ "traces/" (run.namespace().unwrap_or_default()) "/" (name) } { (name) } span.soft { " (its request is deleted)" } }
             }
@@ -118,6 +118,7 @@ fn form(path: &str) -> Markup {
             label { "Duration" input name="duration" placeholder="default" size="7"; }
             label hidden { "Steps" input name="iterations" type="number" value="3" min="1" max="1000" required disabled; }
             button.primary value="trace" { "Trace" }
+            button value="why" title="Says which rank holds the job up, and at which line. It only reads." { "Why" }
             button value="manifest" { "Show manifest" }
             output aria-live="polite" {}
         }

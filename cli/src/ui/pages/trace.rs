@@ -1,4 +1,4 @@
-//! One trace: its progress, then its report, its files, and a comparison.
+//! One trace or inspection: its progress, then its report, its files, and a comparison.
 
 use gputrace_analysis::render;
 use gputrace_api::{GpuTraceRequestStatus as Status, Phase};
@@ -7,7 +7,7 @@ use maud::{Markup, PreEscaped, html};
 
 use super::widgets::{ago, badge, bytes, number, table};
 use crate::client::progress::{Loss, losses, tally};
-use crate::ui::files::{ALL, MERGED};
+use crate::ui::files::{ALL, MERGED, SPEEDSCOPE};
 use crate::ui::models::{Choice, TraceModel};
 
 const MAX_ROWS: usize = 32;
@@ -17,6 +17,7 @@ pub fn trace(model: &TraceModel) -> Markup {
     let is_over = status.as_ref().is_none_or(|status| status.phase.is_finished());
     // The state is that of the worst trace. With a report, others are left.
     let is_lost = model.report.is_none()
+        && model.inspection.is_none()
         && status.as_ref().and_then(|status| status.storage.as_ref()).is_some_and(|s| s.state.is_lost());
     let has_files = is_over && !model.files.is_empty() && !is_lost;
     html! {
@@ -30,7 +31,11 @@ pub fn trace(model: &TraceModel) -> Markup {
             }
             p.links { @if has_files {
                 a.button href={ "api/" (model.path) "/" (ALL) } download { "Download all" }
-                button data-open={ "api/" (model.path) "/" (MERGED) } data-title=(model.title) { "Open merged in Perfetto" }
+                @if is_inspection(model) {
+                    a.button href={ "api/" (model.path) "/" (SPEEDSCOPE) } download { "Stacks for speedscope" }
+                } @else {
+                    button data-open={ "api/" (model.path) "/" (MERGED) } data-title=(model.title) { "Open merged in Perfetto" }
+                }
             } }
         }
         div { @if let Some(status) = &status { (outcome(status)) } }
@@ -40,6 +45,8 @@ pub fn trace(model: &TraceModel) -> Markup {
         div {
             @if let Some(report) = &model.report {
                 (PreEscaped(render::html_body(report)))
+            } @else if let Some(report) = &model.inspection {
+                (PreEscaped(gputrace_inspect::render::html_body(report)))
             } @else if let Some(summary) = status.as_ref().and_then(|status| status.summary.as_ref()) {
                 section {
                     h2.verdict { (summary.verdict) }
@@ -61,6 +68,10 @@ pub fn trace(model: &TraceModel) -> Markup {
             }
         } }
     }
+}
+
+fn is_inspection(model: &TraceModel) -> bool {
+    model.inspection.is_some() || model.request.as_ref().is_some_and(|request| !request.spec.mode.is_trace())
 }
 
 /// Shows a request's progress while it runs, and then its warnings and losses.
@@ -100,7 +111,7 @@ fn files(model: &TraceModel) -> Markup {
             tr {
                 th.number scope="row" { (number(file.rank)) }
                 td { (file.label) } td { (file.node) } td.number { (bytes(Some(file.size_bytes))) }
-                td { span.links { a href=(route) download { "Download" } button.plain data-open=(route) data-title=(file.label) { "Open in Perfetto" } } }
+                td { span.links { a href=(route) download { "Download" } @if !is_inspection(model) { button.plain data-open=(route) data-title=(file.label) { "Open in Perfetto" } } } }
             }
         }
     };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use gputrace_analysis::Report;
 use gputrace_api::run::{RunState, TrainingRun};
-use gputrace_api::{GpuNode, GpuTraceRequest, GpuTraceRequestSpec, Target, Workload};
+use gputrace_api::{GpuNode, GpuTraceRequest, GpuTraceRequestSpec, Mode, Target, Workload};
 use gputrace_protocol::storage::Place;
 use k8s_openapi::NamespaceResourceScope;
 use kube::api::PostParams;
@@ -17,7 +17,7 @@ use tokio::sync::Mutex;
 
 use crate::client::cluster::{Cluster, call, newest_first};
 use crate::client::gateway::{Gateway, file_route};
-use crate::client::new_request::{TTL_SECONDS, new_name};
+use crate::client::new_request::{TTL_SECONDS, create, new_name};
 use crate::client::refusal::Refusal;
 use crate::output::explain;
 use crate::target;
@@ -36,6 +36,7 @@ pub struct ClusterSource {
     gateways: Mutex<HashMap<String, Arc<Gateway>>>,
     /// The latest reports, by the request's folder and its number of traces.
     pub(super) reports: Mutex<VecDeque<(String, Arc<Report>)>>,
+    pub(super) inspection: Mutex<Option<(String, Arc<gputrace_inspect::Report>)>>,
     history: Mutex<History>,
 }
 
@@ -47,10 +48,11 @@ pub struct TraceForm {
     iterations: Option<u32>,
 }
 
-/// Whether a request from the form is created, or only checked and shown.
+/// What a button of the form does: create a request of one mode, or only check a trace and show it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Submission {
-    Create,
+    Trace,
+    Inspect,
     Preview,
 }
 
@@ -66,6 +68,7 @@ impl ClusterSource {
             first_namespace,
             gateways: Mutex::default(),
             reports: Mutex::default(),
+            inspection: Mutex::default(),
             history: Mutex::default(),
         }
     }
@@ -218,20 +221,23 @@ impl ClusterSource {
             .map_err(|why| bad("Duration", why))?;
         let name = new_name(target.subject().context("the run has no workload")?);
         let ttl_seconds_after_finished = (!is_preview).then_some(TTL_SECONDS);
+        let mode = if submission == Submission::Inspect { Mode::Inspect } else { Mode::Trace };
         let spec = GpuTraceRequestSpec {
             target,
+            mode,
             duration,
-            iterations: form.iterations,
+            iterations: form.iterations.filter(|_| mode.is_trace()),
             ttl_seconds_after_finished,
             ..GpuTraceRequestSpec::default()
         };
         let mut request = GpuTraceRequest::new(&name, spec);
         request.metadata.namespace = Some(namespace.into());
-        let created = call(
-            self.api(namespace)
-                .create(&PostParams { dry_run: is_preview, ..PostParams::default() }, &request),
-        )
-        .await;
+        let (api, dry_run) = (self.api(namespace), PostParams { dry_run: true, ..PostParams::default() });
+        let created = if is_preview {
+            call(api.create(&dry_run, &request)).await
+        } else {
+            create(&api, &request).await
+        };
         match created {
             // A viewer may still take a manifest to Git.
             Err(error) if !(is_preview && Refusal::code_of(&error) == Some(403)) => Err(error),

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
-use gputrace_analysis::{FindingKind, Report, analyze_files, find_traces};
+use gputrace_analysis::{FindingKind, Report, analyze_files, find_traces, is_inspection};
+use gputrace_inspect::find_inspections;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
@@ -30,11 +31,34 @@ pub struct Folder {
     pub id: String,
     pub path: String,
     pub traces: Vec<PathBuf>,
+    /// The files are inspections. A folder with both kinds is listed twice.
+    #[serde(rename = "isInspection", skip_serializing_if = "std::ops::Not::not")]
+    pub is_inspection: bool,
 }
 
 /// Gives the id that stands for a path in a URL, so that no URL can name a file of its own choice.
 fn id(path: &Path) -> String {
     hex::encode(&Sha256::digest(path.as_os_str().as_encoded_bytes())[..8])
+}
+
+fn file_row(path: &Path) -> FileRow {
+    FileRow {
+        name: id(path),
+        label: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+        rank: None,
+        node: String::new(),
+        size_bytes: path.metadata().map_or(0, |found| found.len()),
+    }
+}
+
+fn inspection(folder: Folder) -> TraceModel {
+    TraceModel {
+        path: format!("traces/disk/{}", folder.id),
+        files: folder.traces.iter().map(|path| file_row(path)).collect(),
+        inspection: Some(Arc::new(gputrace_inspect::analyze_files(&folder.traces).0)),
+        title: folder.path,
+        ..TraceModel::default()
+    }
 }
 
 impl DiskSource {
@@ -50,17 +74,24 @@ impl DiskSource {
     /// Finds the folders that have traces in them.
     pub fn folders(&self) -> anyhow::Result<Vec<Folder>> {
         let (inputs, errors) = tokio::task::block_in_place(|| find_traces(std::slice::from_ref(&self.root)));
-        if let (true, Some(error)) = (inputs.is_empty(), errors.first()) {
+        let inspections = tokio::task::block_in_place(|| find_inspections(std::slice::from_ref(&self.root)));
+        if let (true, Some(error)) = (inputs.is_empty() && inspections.is_empty(), errors.first()) {
             bail!(Refusal::new(404, error.to_string()));
         }
         let mut folders = BTreeMap::<_, Vec<_>>::new();
-        for input in inputs {
-            folders.entry(input.path.parent().unwrap_or(&self.root).to_owned()).or_default().push(input.path);
+        for file in
+            inputs.into_iter().map(|input| input.path).filter(|file| !is_inspection(file)).chain(inspections)
+        {
+            folders
+                .entry((file.parent().unwrap_or(&self.root).to_owned(), is_inspection(&file)))
+                .or_default()
+                .push(file);
         }
-        Ok(folders
-            .into_iter()
-            .map(|(path, traces)| Folder { id: id(&path), path: path.display().to_string(), traces })
-            .collect())
+        let folder = |((path, is_inspection), traces): ((PathBuf, bool), _)| {
+            let id = if is_inspection { id(&path) + "-inspection" } else { id(&path) };
+            Folder { id, path: path.display().to_string(), traces, is_inspection }
+        };
+        Ok(folders.into_iter().map(folder).collect())
     }
 
     /// The folder, or its parent if the folders beside it hold the rest of its job.
@@ -69,9 +100,11 @@ impl DiskSource {
         let place = all.iter().position(|folder| folder.id == wanted);
         let own = all.remove(place.context(Refusal::new(404, "That folder has no traces any more."))?);
         let parent = Path::new(&own.path).parent().unwrap_or(&self.root);
-        let beside = all.iter().filter(|other| Path::new(&other.path).parent() == Some(parent));
+        let beside = all
+            .iter()
+            .filter(|other| !other.is_inspection && Path::new(&other.path).parent() == Some(parent));
         let mut traces: Vec<_> = beside.chain([&own]).flat_map(|folder| folder.traces.clone()).collect();
-        if traces.len() == own.traces.len() {
+        if traces.len() == own.traces.len() || own.is_inspection {
             return Ok(own);
         }
         traces.sort();
@@ -85,7 +118,8 @@ impl DiskSource {
         if !may_fit || report.traces.iter().all(|trace| trace.rank.is_none()) {
             return Ok(own);
         }
-        let whole = Folder { id: own.id.clone(), path: parent.display().to_string(), traces };
+        let whole =
+            Folder { id: own.id.clone(), path: parent.display().to_string(), traces, is_inspection: false };
         let is_one_job = matches!(&self.report(&whole).await.jobs[..], [job] if job.compared);
         Ok(if is_one_job { whole } else { own })
     }
@@ -112,6 +146,9 @@ impl DiskSource {
 
     pub async fn trace(&self, folder: &str, compare: &str) -> anyhow::Result<TraceModel> {
         let folder = self.folder(folder).await?;
+        if folder.is_inspection {
+            return Ok(tokio::task::block_in_place(|| inspection(folder)));
+        }
         let (report, mut diff) = (self.report(&folder).await, None);
         if !compare.is_empty() {
             diff = Some(gputrace_analysis::diff(&*self.report(&self.folder(compare).await?).await, &report));
@@ -119,11 +156,9 @@ impl DiskSource {
         let known: HashMap<_, _> =
             report.traces.iter().map(|trace| (Path::new(&trace.file), trace)).collect();
         let row = |path: &PathBuf| FileRow {
-            name: id(path),
-            label: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
             rank: known.get(path.as_path()).and_then(|trace| trace.rank),
             node: known.get(path.as_path()).and_then(|trace| trace.node.clone()).unwrap_or_default(),
-            size_bytes: path.metadata().map_or(0, |found| found.len()),
+            ..file_row(path)
         };
         Ok(TraceModel {
             path: format!("traces/disk/{}", folder.id),
@@ -134,6 +169,7 @@ impl DiskSource {
                 .filter(|other| {
                     other.traces.iter().all(|trace| folder.traces.binary_search(trace).is_err())
                         && other.id != folder.id
+                        && !other.is_inspection
                 })
                 .map(|other| Choice { value: other.id, label: other.path })
                 .collect(),

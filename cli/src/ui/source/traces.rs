@@ -12,6 +12,7 @@ use tempfile::TempDir;
 use super::cluster::{ClusterSource, split};
 use crate::client::cluster::call;
 use crate::client::download::{self, Progress};
+use crate::client::inspection;
 use crate::client::manifest::{Manifest, StoredTrace};
 use crate::client::refusal::Refusal;
 use crate::client::report::{self, Fetched};
@@ -57,7 +58,15 @@ impl ClusterSource {
         let is_finished = request
             .as_ref()
             .is_none_or(|request| request.status.as_ref().is_some_and(|s| s.phase.is_finished()));
-        if is_finished && !traces.is_empty() {
+        if is_finished && traces.iter().any(StoredTrace::is_inspection) {
+            let report = self.inspection(namespace, &traces).await;
+            let summary = request.as_ref().and_then(|request| request.status.as_ref()?.summary.as_ref());
+            if inspection::is_as_good_as(&report, summary) {
+                model.inspection = Some(report);
+            } else {
+                model.report_error = report.errors.first().cloned();
+            }
+        } else if is_finished && !traces.is_empty() {
             (model.report, model.report_error) =
                 split(self.report(namespace, request.as_ref(), &traces).await);
             keep_the_full_verdict(&mut model, request.as_ref());
@@ -65,6 +74,7 @@ impl ClusterSource {
                 self.requests(&Query { namespace: Some(namespace.into()), ..Query::default() }).await?.items;
             let is_earlier = |other: &&GpuTraceRequest| {
                 other.name_any() != name
+                    && other.spec.mode.is_trace()
                     && other
                         .status
                         .as_ref()
@@ -124,6 +134,19 @@ impl ClusterSource {
             reports.truncate(REPORTS_KEPT);
         }
         Ok(report)
+    }
+
+    /// Gives an inspection's report. The latest whole one is kept, since its page is drawn again and again.
+    async fn inspection(&self, namespace: &str, files: &[StoredTrace]) -> Arc<gputrace_inspect::Report> {
+        let key = format!("{}/{}", files[0].key.folder, files.len());
+        if let Some((_, report)) = self.inspection.lock().await.as_ref().filter(|(known, _)| *known == key) {
+            return Arc::clone(report);
+        }
+        let report = Arc::new(inspection::fetch(&*self.gateway(namespace).await, files).await);
+        if report.errors.is_empty() {
+            *self.inspection.lock().await = Some((key, Arc::clone(&report)));
+        }
+        report
     }
 
     /// Downloads verified copies into a temporary folder, with which they go.

@@ -7,7 +7,6 @@ use std::time::Duration;
 use gputrace_analysis::{Contents, VerifyError, read_stepping};
 use gputrace_kineto::{MAX_WARMUP, TICK};
 use gputrace_protocol::headroom::{Cost, Price, spoken};
-use gputrace_protocol::storage::INFO;
 use gputrace_protocol::{Failure, Reason, Rhythm, Sample, TraceState, Window};
 use jiff::Timestamp;
 
@@ -16,9 +15,9 @@ use crate::capture::destination::Destination;
 use crate::capture::kineto::delivery::Delivery;
 use crate::capture::kineto::meter::Meter;
 use crate::capture::kineto::preflight::folder::check_folder;
-use crate::capture::kineto::tools::Tools;
 use crate::capture::kineto::window::lateness;
 use crate::capture::progress::{ProcessProgress, Progress, Setback, exited};
+use crate::capture::tools::Tools;
 use crate::host::folder::Folder;
 use crate::host::space::MIB;
 
@@ -179,12 +178,8 @@ impl Outcome {
         let entry = &mut process.entry;
         (entry.state, entry.reason, entry.message) = (TraceState::Stored, None, String::new());
         entry.rank = entry.rank.or(contents.as_ref().and_then(|contents| contents.rank));
-        if let Some(Stored { path, size, sha256 }) = stored {
-            (entry.path, entry.size_bytes, entry.sha256) = (path, size.try_into().ok(), sha256);
-            let address = progress.address(&tools.node, index);
-            tools.store.annotate(&address, INFO, &progress.info(&tools.node, index));
-            progress.stored = progress.stored.or(tools.store.catalog.stored(&address.key.folder));
-            progress.processes[index].entry.storage = tools.first_storage_state;
+        if let Some(stored) = stored {
+            progress.note_stored(tools, index, stored);
         }
         let (Some(contents), process) = (contents, &mut progress.processes[index]) else { return };
         process.recorded =

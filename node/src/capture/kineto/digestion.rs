@@ -1,22 +1,31 @@
-//! What is stored beside a trace for its analysis: its digest, its GPUs' samples, and its CPU's throttling.
+//! What is stored beside a trace for its analysis: its digest, its GPUs' samples, its CPU's throttling, and its lines.
 
-use gputrace_analysis::{Contents, Context, CpuThrottling, Digested, GpuHealth};
+use std::sync::Arc;
+use std::time::Duration;
+
+use gputrace_analysis::{Contents, Context, CpuThrottling, Digested, SampledLine};
 use gputrace_gpu::{DenseGuard, Recording};
-use gputrace_kineto::HostPid;
+use gputrace_inspect::read::{Assignment, Depth, MAX_READERS, Reader, Readers};
+use gputrace_kineto::ProcessId;
+use gputrace_protocol::limits::MAX_DURATION;
 use gputrace_protocol::storage::{DIGEST, GPU_SAMPLES};
 use jiff::Timestamp;
 
 use crate::artifacts::store::{Address, Store};
-use crate::capture::kineto::throttling::ThrottleWatch;
 use crate::capture::progress::ProcessProgress;
 use crate::host::environment::Environment;
-use crate::telemetry::gpus::Gpus;
+use crate::host::throttling::ThrottleWatch;
+use crate::telemetry::gpus::{Gpus, health_of};
+
+/// How long a finished trace waits for the stacks that were sampled beside it.
+const WAIT_FOR_STACKS: Duration = Duration::from_millis(500);
 
 /// Watches what a process runs on, for as long as this lives.
 pub struct Sampling {
     /// The GPUs that it holds, which are sampled densely meanwhile.
     gpus: Option<(DenseGuard, Vec<String>)>,
     cpu: Option<ThrottleWatch>,
+    stacks: Option<Reader>,
     world_size: Option<u32>,
     since: Timestamp,
 }
@@ -26,17 +35,33 @@ pub struct Sampling {
 pub struct Surroundings {
     gpus: Option<Recording>,
     cpu: Option<CpuThrottling>,
+    lines: Vec<SampledLine>,
     world_size: Option<u32>,
 }
 
 impl Sampling {
-    pub fn start(gpus: &Gpus, pid: HostPid) -> Self {
+    /// With `readers`, its Python stacks are sampled too.
+    pub fn start(
+        gpus: &Gpus,
+        readers: Option<&Arc<Readers>>,
+        ProcessId { pid, start_time }: ProcessId,
+    ) -> Self {
+        // Half of the node's readers stay free for inspections.
+        let readers = readers.filter(|readers| readers.room() > MAX_READERS / 2);
+        let assignment = Assignment {
+            pid: pid.0,
+            start_time,
+            duration: MAX_DURATION,
+            depth: Depth::Stacks,
+            other_ranks: Vec::new(),
+        };
         let uuids: Vec<_> = gpus.held_by(pid).into_iter().map(|gpu| gpu.uuid).collect();
         // Only torchrun, which also sets LOCAL_RANK, counts processes in it. Others may count pods.
         let environment = Environment::read(pid).ok().filter(|environment| environment.has("LOCAL_RANK"));
         Self {
             gpus: (!uuids.is_empty()).then(|| (gpus.watcher.dense(), uuids)),
             cpu: ThrottleWatch::start(pid),
+            stacks: readers.and_then(|readers| readers.start(&assignment).ok()),
             world_size: environment.and_then(|environment| environment.get("WORLD_SIZE")?.parse().ok()),
             since: Timestamp::now(),
         }
@@ -54,7 +79,12 @@ impl Sampling {
             Some((start, start.checked_add(contents.recorded?).ok()?))
         };
         let (start, end) = window().unwrap_or((self.since, Timestamp::now()));
+        let reading = self.stacks.and_then(|reader| {
+            reader.finish_within(WAIT_FOR_STACKS);
+            reader.answer_within(WAIT_FOR_STACKS)?.ok()
+        });
         Surroundings {
+            lines: reading.as_ref().map(gputrace_inspect::sampled_lines).unwrap_or_default(),
             gpus: self.gpus.map(|(guard, uuids)| guard.record(start, end, &uuids)),
             cpu: self.cpu.and_then(|cpu| cpu.finish(start, end)),
             world_size: self.world_size,
@@ -81,21 +111,15 @@ pub fn digest(
         }
         Err(_) => None,
     };
-    let health = |summary: &gputrace_gpu::GpuHealthSummary| GpuHealth {
-        throttle_reasons: summary.throttle_reasons.clone(),
-        throttled_percent: summary.throttled_percent.map_or(0.0, Into::into),
-        max_temperature_celsius: summary.max_temperature_celsius,
-        min_sm_clock_mhz: summary.min_sm_clock_mhz,
-        max_sm_clock_mhz: summary.max_sm_clock_mhz,
-    };
     let context = Context {
         rank: process.entry.rank,
         node: Some(node.to_owned()),
         pod: Some(process.entry.pod.clone()).filter(|pod| !pod.is_empty()),
         holds_gpu: process.holds_gpu,
-        gpu_health: samples.and_then(Recording::worst).map(|series| health(&series.summary)),
+        gpu_health: samples.and_then(Recording::worst).map(|series| health_of(&series.summary)),
         world_size: surroundings.world_size,
         cpu_throttling: surroundings.cpu,
+        lines: surroundings.lines.clone(),
     };
     if let Some(samples) = samples {
         store.annotate(address, GPU_SAMPLES, samples);

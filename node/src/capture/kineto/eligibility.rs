@@ -17,7 +17,8 @@ const STARTUP_TIME: Duration = Duration::from_mins(1);
 const ENTRY_SCRIPT_TIME: Duration = Duration::from_secs(10);
 const MAX_LISTED: usize = 12;
 const THROUGH_SSHD: &str = "The pod runs sshd, which drops the pod's variables: start the ranks with `mpirun -x \
-                            KINETO_USE_DAEMON=1`. On a GPU that needs PyTorch 2.7 or later: read docs/safety.md first.";
+                            KINETO_USE_DAEMON=1`. On a GPU that needs PyTorch 2.7 or later: read docs/safety.md first. \
+                            `kubectl gputrace why` needs no variable.";
 
 #[derive(Debug, Default)]
 pub struct Diagnosis {

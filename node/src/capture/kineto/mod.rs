@@ -12,8 +12,6 @@ mod output;
 pub(super) mod part;
 pub mod preflight;
 pub mod survey;
-mod throttling;
-pub mod tools;
 mod verdict;
 pub(super) mod waiter;
 mod window;

@@ -6,9 +6,9 @@ use gputrace_protocol::Purpose;
 use jiff::Timestamp;
 
 use crate::capture::kineto::collection::Outcome;
-use crate::capture::kineto::tools::Tools;
 use crate::capture::progress::Setback;
 use crate::capture::state::Capture;
+use crate::capture::tools::Tools;
 use crate::change::Change;
 
 #[derive(Clone)]

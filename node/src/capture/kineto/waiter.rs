@@ -221,7 +221,11 @@ impl Waiter {
                 (Err(error), _) | (_, Err(error)) => return Some(collection::unreadable(&error).into()),
             };
             if sampling.is_none() && file != FileState::Absent {
-                *sampling = Some(Sampling::start(&tools.gpus, self.id.pid));
+                *sampling = Some(Sampling::start(
+                    &tools.gpus,
+                    tools.readers.as_ref().filter(|_| self.wants_lines()),
+                    self.id,
+                ));
             }
             let next_sample = sampling.as_mut().and_then(Sampling::read);
             let deadline = self.note(polls.handed, file).continue_value()?;
@@ -267,6 +271,12 @@ impl Waiter {
                 }
             }
         }
+    }
+
+    /// Whether stacks from outside could name a straggler's line, which the trace itself would not.
+    fn wants_lines(&self) -> bool {
+        let is_stored = matches!(self.destination, Destination::Status | Destination::Operator);
+        is_stored && self.process.candidate.shows_training && !self.order.record.stacks
     }
 
     /// Offers the next probe, with a start that is planned like that of a trace by duration.

@@ -3,9 +3,9 @@
 use gputrace_protocol::{Failure, Reason, TraceState, Window, WithdrawalCause};
 use jiff::Timestamp;
 
-use crate::capture::kineto::tools::Tools;
-use crate::capture::progress::Setback;
+use crate::capture::progress::{Setback, ended};
 use crate::capture::state::Capture;
+use crate::capture::tools::Tools;
 
 /// Takes back the configs that no process has yet. The other processes are settled, but stay watched.
 pub fn abandon(tools: &Tools, capture: &Capture, cause: WithdrawalCause) {
@@ -44,14 +44,4 @@ fn took_no_step() -> Failure {
         "The process took no optimizer step until the timeout, and can take no other request until it does",
         "Use `duration` for a process that has stopped stepping, or a longer timeout for slow steps.",
     )
-}
-
-fn ended(cause: WithdrawalCause, how: &str) -> Failure {
-    match cause {
-        WithdrawalCause::Cancelled | WithdrawalCause::Deleted | WithdrawalCause::Erased => {
-            Reason::Cancelled.because(format!("The request was cancelled, {how}"))
-        }
-        WithdrawalCause::TimedOut => Reason::Timeout.because(format!("The request timed out, {how}")),
-        WithdrawalCause::Paused => Reason::Paused.because(format!("All tracing was paused, {how}")),
-    }
 }

@@ -111,7 +111,8 @@ fn failure_of(cause: WithdrawalCause) -> Failure {
 
 /// Decides the phase. `unsettled` says why a node that is still open gave nothing.
 fn finish(mut moment: Moment<'_>, unsettled: impl Fn(&str) -> Failure) -> Transition {
-    status::finish(&mut moment.status, moment.now, unsettled);
+    let mode = moment.spec().mode;
+    status::finish(&mut moment.status, mode, moment.now, unsettled);
     moment.go_to(Stage::Summarizing, vec![Effect::ReleaseClaim, Effect::Summarize])
 }
 

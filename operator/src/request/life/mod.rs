@@ -6,6 +6,7 @@
 mod capturing;
 mod effect;
 mod ending;
+mod inspecting;
 mod machine;
 mod moment;
 mod ordering;

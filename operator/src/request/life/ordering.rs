@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use gputrace_api::Phase;
+use gputrace_api::{Mode, Phase};
 use gputrace_protocol::limits::MAX_ATTEMPTS;
 use gputrace_protocol::plan::Extent;
 use gputrace_protocol::{CaptureKind, Failure, Order, Purpose, Window};
 
 use super::effect::Effect;
+use super::inspecting;
 use super::moment::{Moment, Transition};
 use super::stage::Stage;
 use crate::policy::OnDelete;
@@ -27,6 +28,8 @@ pub fn wait(mut moment: Moment<'_>, awaited: Failure, effects: Vec<Effect>, paus
 /// Writes the attempt and its nodes into the status. After a crash, the next leader therefore knows
 /// every node that may have an order.
 pub fn commit(mut moment: Moment<'_>, findings: Findings, extent: Extent) -> Transition {
+    let is_trace = moment.spec().mode.is_trace();
+    let verb = if is_trace { "Tracing" } else { "Inspecting" };
     let status = &mut moment.status;
     (status.phase, status.reason) = (Phase::Tracing, None);
     status.attempt += 1;
@@ -43,8 +46,8 @@ pub fn commit(mut moment: Moment<'_>, findings: Findings, extent: Extent) -> Tra
     } else {
         String::new()
     };
-    status.message = format!("Tracing {} on {nodes}{retry}.", count_processes(findings.picks.len()));
-    if let Some(warning) = findings.clocks.warning() {
+    status.message = format!("{verb} {} on {nodes}{retry}.", count_processes(findings.picks.len()));
+    if let Some(warning) = findings.clocks.warning().filter(|_| is_trace) {
         warn(status, &warning);
     }
     if !findings.helpers.is_empty() {
@@ -62,7 +65,10 @@ pub fn commit(mut moment: Moment<'_>, findings: Findings, extent: Extent) -> Tra
 /// Sends the committed attempt. Its start is chosen only now, however long the write took.
 pub fn send(moment: Moment<'_>, findings: &Findings, extent: Extent) -> Transition {
     let picks: Vec<_> = findings.picks.iter().collect();
-    let orders = orders(&moment, findings, &picks, extent, moment.status.attempt);
+    let orders = match moment.spec().mode {
+        Mode::Trace => orders(&moment, findings, &picks, extent, moment.status.attempt),
+        Mode::Inspect => inspecting::orders(&moment, findings, &empty_order(&moment)),
+    };
     moment.go_to(Stage::Ordering { outages: BTreeMap::new() }, vec![Effect::Order(orders)])
 }
 
@@ -76,7 +82,8 @@ pub fn empty_order(moment: &Moment<'_>) -> Order {
         request: moment.reference(),
         namespace_uid: moment.facts.namespace_uid.map(Into::into),
         erase_with_request: moment.facts.on_delete == OnDelete::EraseTraces,
-        kind: CaptureKind::Trace,
+        kind: if spec.mode.is_trace() { CaptureKind::Trace } else { CaptureKind::Inspection },
+        inspection: None,
         attempt: moment.status.attempt,
         purpose: if moment.status.batched { Purpose::BatchedTrace } else { Purpose::Trace },
         processes: Vec::new(),

@@ -3,16 +3,17 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use gputrace_api::Mode;
 use gputrace_protocol::limits::MAX_PROCESSES;
 use gputrace_protocol::{Failure, Missing, Reason, Survey, since};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 
 use super::effect::Effect;
-use super::ending;
 use super::moment::{Moment, Transition};
-use super::ordering::{MAX_DIRECT_NODES, wait};
+use super::ordering::{MAX_DIRECT_NODES, commit, wait};
 use super::stage::Stage;
+use super::{ending, inspecting};
 use crate::agents::{Interest, Replies};
 use crate::request::plan::Findings;
 use crate::request::queue::Place;
@@ -130,6 +131,11 @@ pub fn after_survey(
     if let Some(due) = start_still_ahead(&moment) {
         return wait_to_start(moment, due);
     }
+    if moment.spec().mode == Mode::Inspect {
+        // It only reads, so it needs no turn with its processes, and no plan.
+        let extent = inspecting::extent(&moment);
+        return commit(moment, findings, extent);
+    }
     let claim = Effect::Claim { picks: findings.picks.clone(), surveyed: began };
     moment.go_to(Stage::Claiming(findings), vec![claim])
 }
@@ -139,6 +145,10 @@ fn obstacle_to_wait_for<'a>(moment: &Moment<'_>, findings: &'a Findings) -> Opti
     let mut obstacles = findings.obstacles.iter().filter(|_| !has_stored_traces(&moment.status));
     if findings.picks.is_empty() {
         return obstacles.find(|obstacle| obstacle.wait != Wait::Never);
+    }
+    // A rank that never arrives is what an inspection is there to find. `startAfter` asks for the whole job.
+    if moment.spec().mode == Mode::Inspect && moment.spec().start_after().is_zero() {
+        return None;
     }
     // Half of the time that was left stays for the trace of those that are there.
     let first_poll = moment.status.first_poll_time.as_ref()?.0;

@@ -76,7 +76,7 @@ fn by_rank(wanted: &BTreeSet<i32>, picks: &mut Vec<Pick>, obstacles: &mut Vec<Ob
         obstacles.insert(0, Obstacle::of_target(Reason::RankUnknown.because(cause), Wait::Never));
     } else if obstacles.is_empty() {
         let cause = format!(
-            "No worker has rank {}. Those that poll have {}",
+            "No worker has rank {}. Those that were found have {}",
             list(absent.iter()),
             list(known.iter())
         );

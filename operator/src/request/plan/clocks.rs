@@ -72,6 +72,11 @@ impl Clocks {
         self.off.get(node).copied().unwrap_or(self.common)
     }
 
+    /// How far a node's clock is ahead of most others.
+    pub fn ahead_of_most(&self, node: &str) -> SignedDuration {
+        self.offset(node) - self.common
+    }
+
     pub fn to_node(&self, node: &str, time: Timestamp) -> Timestamp {
         time.checked_add(self.offset(node)).unwrap_or(time)
     }

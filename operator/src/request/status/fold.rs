@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gputrace_api::{GpuTraceRequestStatus as Status, Phase};
+use gputrace_api::{GpuTraceRequestStatus as Status, Mode, Phase};
 use gputrace_protocol::limits::MAX_MESSAGE;
 use gputrace_protocol::storage::StorageState;
 use gputrace_protocol::{Failure, Missing, NodeEntry, Reason, TraceEntry, clip};
@@ -25,7 +25,7 @@ struct Loss<'a> {
 }
 
 /// Ends the request. `unsettled` says why a node that is still open gave nothing.
-pub fn finish(status: &mut Status, now: Timestamp, unsettled: impl Fn(&str) -> Failure) {
+pub fn finish(status: &mut Status, mode: Mode, now: Timestamp, unsettled: impl Fn(&str) -> Failure) {
     if let Progress::Open(nodes) = progress(status) {
         status.missing.extend(nodes.iter().map(|node| Missing::new("", node, unsettled(node))));
     }
@@ -48,14 +48,15 @@ pub fn finish(status: &mut Status, now: Timestamp, unsettled: impl Fn(&str) -> F
     });
     let losses: Vec<_> = failed.chain(missed).collect();
 
+    let (done, files) = if mode.is_trace() { ("Traced", "traces") } else { ("Inspected", "files") };
     let (phase, summary) = match (&stored[..], losses.is_empty()) {
         ([], _) => (Phase::Failed, String::new()),
-        ([(node, _)], true) => (Phase::Succeeded, format!("Traced 1 process on node {}.", node.name)),
+        ([(node, _)], true) => (Phase::Succeeded, format!("{done} 1 process on node {}.", node.name)),
         (_, true) => {
-            (Phase::Succeeded, format!("Traced {} processes; `nodes` lists the traces.", stored.len()))
+            (Phase::Succeeded, format!("{done} {} processes; `nodes` lists the {files}.", stored.len()))
         }
         (_, false) => {
-            (Phase::PartiallySucceeded, format!("Traced {}, but not all. ", count_processes(stored.len())))
+            (Phase::PartiallySucceeded, format!("{done} {}, but not all. ", count_processes(stored.len())))
         }
     };
     let commonest = commonest(&losses);
@@ -224,7 +225,7 @@ mod tests {
     }
 
     fn finished(mut status: Status) -> Status {
-        finish(&mut status, Timestamp::UNIX_EPOCH, |_| Reason::Timeout.because("Late"));
+        finish(&mut status, Mode::Trace, Timestamp::UNIX_EPOCH, |_| Reason::Timeout.because("Late"));
         status
     }
 

@@ -8,7 +8,7 @@ use gputrace_kineto::HostPid;
 use gputrace_protocol::{Limit, Resource};
 
 use crate::capture::kineto::preflight::limits::limit;
-use crate::host::cgroup_files::{cgroups, field};
+use crate::host::cgroup_files::{UNLIMITED, cgroups, field, limit_and_use};
 use crate::host::space::MIB;
 
 /// The node's memory at one moment, less what the traces under way may still take.
@@ -63,27 +63,6 @@ impl<'a> Memory<'a> {
 fn less_claims(limit: Limit, claimed: u64) -> Limit {
     let set_aside = claimed.min(limit.free);
     Limit { free: limit.free - set_aside, set_aside, ..limit }
-}
-
-/// Version 1 of cgroups writes no limit as a number above this.
-const UNLIMITED: u64 = 1 << 60;
-
-/// The limit, and the use less the cache that the kernel would drop before it kills.
-fn limit_and_use(cgroup: &Path) -> Option<(u64, u64)> {
-    let read = |name: &str| fs::read_to_string(cgroup.join(name)).ok();
-    let number = |name: &str| read(name)?.trim().parse::<u64>().ok();
-    let (limit, used, cache): (_, _, &[_]) = match number("memory.max") {
-        Some(limit) => {
-            (limit, number("memory.current")?, &["active_file", "inactive_file", "slab_reclaimable"])
-        }
-        None => (
-            number("memory.limit_in_bytes")?,
-            number("memory.usage_in_bytes")?,
-            &["total_active_file", "total_inactive_file"],
-        ),
-    };
-    let stat = read("memory.stat")?;
-    Some((limit, used.saturating_sub(cache.iter().filter_map(|name| field(&stat, name)).sum())))
 }
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
-//! The parts of the node that a trace uses between its admission and its end.
+//! The parts of the node that a capture uses between its admission and its end.
 
 use std::sync::Arc;
 
+use gputrace_inspect::read::Readers;
 use gputrace_protocol::storage::StorageState;
 
 use crate::artifacts::store::Store;
@@ -29,6 +30,8 @@ pub struct Tools {
     pub notifier: Notifier,
     pub store: Arc<Store>,
     pub gpus: Gpus,
+    /// Absent when an administrator has turned inspection off.
+    pub readers: Option<Arc<Readers>>,
     pub metrics: Metrics,
     pub listener: Listener,
     pub supervisor: Supervisor,

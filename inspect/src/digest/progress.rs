@@ -1,0 +1,67 @@
+//! What a process's flight recorder says of how far it has come.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::history::{Call, History, seconds_between};
+use crate::rhythm::Rhythm;
+
+/// The newest calls that a digest keeps.
+const MAX_CALLS: usize = 1000;
+/// A digest keeps the calls of the sampled time, and of at least this many steps.
+const LEAST_STEPS: f64 = 6.0;
+/// An unfinished call has failed or was abandoned once this many later ones of its group have finished.
+const OVERTAKEN: usize = 8;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Progress {
+    /// The time since its last call.
+    pub silent_seconds: f64,
+    pub rhythm: Option<Rhythm>,
+    /// Its oldest unfinished call. A GPU's host can be hundreds of calls ahead of that.
+    pub pending: Option<Call>,
+    /// By the index of a group: the number of the last collective before its first unfinished one.
+    pub finished: BTreeMap<usize, u64>,
+    /// With only the latest calls.
+    pub history: History,
+}
+
+impl Progress {
+    pub fn of(history: &History, ended_us: i64, sampled_seconds: f64) -> Option<Self> {
+        let newest = history.calls.last()?.issued_us;
+        let (mut later_finished, mut finished, mut pending) = (BTreeMap::new(), BTreeMap::new(), None);
+        for (call, kind, _) in history.entries().rev() {
+            let overtakers: &mut usize = later_finished.entry(kind.group).or_default();
+            if call.is_finished {
+                *overtakers += 1;
+            } else if *overtakers < OVERTAKEN {
+                pending = Some(*call);
+                if !kind.is_point_to_point {
+                    finished.insert(kind.group, call.number.saturating_sub(1));
+                }
+            }
+            if !kind.is_point_to_point {
+                finished.entry(kind.group).or_insert(call.number);
+            }
+        }
+        let rhythm = Rhythm::of(history);
+        let kept_seconds =
+            sampled_seconds.max(LEAST_STEPS * rhythm.and_then(|rhythm| rhythm.step_seconds).unwrap_or(0.0));
+        let recent = history
+            .calls
+            .iter()
+            .rev()
+            .take(MAX_CALLS)
+            .take_while(|call| seconds_between(call.issued_us, newest) <= kept_seconds);
+        let calls = history.calls[history.calls.len() - recent.count()..].to_vec();
+        Some(Self {
+            silent_seconds: seconds_between(newest, ended_us).max(0.0),
+            rhythm,
+            pending,
+            finished,
+            history: History { calls, ..history.clone() },
+        })
+    }
+}

@@ -1,0 +1,13 @@
+//! Reads PyTorch's flight recorder out of a process's memory.
+//!
+//! The layout is private to PyTorch, and the memory is the job's to choose. So every size is bounded,
+//! and nothing is trusted until the checks in `ring` have passed.
+
+mod groups;
+mod layout;
+mod memory;
+mod ring;
+mod roots;
+
+pub use memory::Memory;
+pub use roots::{Contents, Roots};

@@ -1,0 +1,106 @@
+//! From the addresses of PyTorch's symbols to one history of all of a process's recorders.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+
+use super::groups;
+use super::layout::RING;
+use super::memory::Memory;
+use super::ring::{self, Header};
+use crate::history::{Call, CallKind, Group, History, Recorder};
+use crate::interner::Interner;
+
+const MAX_BACKENDS: usize = 8;
+/// A ring that is being written or moved fails its checks, so it is read again.
+const TRIES: usize = 4;
+/// In the registry's `unordered_map`: its first node, and a node's pointer to its recorder.
+const FIRST_NODE: u64 = 16;
+const RECORDER_IN_NODE: u64 = 40;
+
+/// The addresses from which the recorders are found.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Roots {
+    /// The pointer to Gloo's recorder.
+    pub cpu: Option<u64>,
+    /// The pointer to the recorder of `ProcessGroupNCCL`.
+    pub gpu: Option<u64>,
+    /// From PyTorch 2.15 on, the map from other backends to their recorders.
+    pub registry: Option<u64>,
+}
+
+pub struct Contents {
+    pub recorder: Recorder,
+    /// The `pthread_t` of each thread that has issued a call.
+    pub threads: BTreeSet<u64>,
+}
+
+impl Roots {
+    /// Each recorder that exists, and whether it is that of `ProcessGroupNCCL`.
+    fn recorders(&self, memory: &impl Memory) -> Vec<(u64, bool)> {
+        let follow = |address: u64| memory.word(address).filter(|&pointer| pointer != 0);
+        let first = self.registry.and_then(|registry| follow(registry.checked_add(FIRST_NODE)?));
+        let nodes = std::iter::successors(first, |&node| follow(node)).take(MAX_BACKENDS);
+        let registered = nodes.filter_map(|node| follow(node.checked_add(RECORDER_IN_NODE)?));
+        let others =
+            self.cpu.and_then(follow).into_iter().chain(registered).map(|recorder| (recorder, false));
+        self.gpu
+            .and_then(follow)
+            .map(|recorder| (recorder, true))
+            .into_iter()
+            .chain(others)
+            .unique_by(|found| found.0)
+            .collect()
+    }
+
+    /// How many calls the process has ever issued. It takes a few small reads.
+    pub fn count(&self, memory: &impl Memory) -> u64 {
+        let headers =
+            self.recorders(memory).into_iter().filter_map(|(recorder, _)| Header::read(memory, recorder));
+        headers.fold(0, |count, header| count.saturating_add(header.count))
+    }
+
+    pub fn read(&self, memory: &impl Memory) -> Contents {
+        let (mut groups, mut kinds, mut calls) = (Interner::default(), Interner::default(), Vec::new());
+        let (mut threads, mut highest_rank, mut why_none) = (BTreeSet::new(), None, Recorder::Unused);
+        for (recorder, is_nccls) in self.recorders(memory) {
+            let header = Header::read(memory, recorder);
+            if let Some(header) = header.filter(|header| header.is_empty()) {
+                if header.capacity == 0 {
+                    why_none = Recorder::Off;
+                }
+                continue;
+            }
+            // One backend's calls without another's would make a moving job look still.
+            let Some((layout, entries)) = (0..TRIES).find_map(|_| ring::entries(memory, recorder)) else {
+                return Contents { recorder: Recorder::UnknownLayout, threads: BTreeSet::new() };
+            };
+            let members = groups::members(memory, recorder.wrapping_add(RING + layout.groups_after_ring));
+            highest_rank = highest_rank.max(members.values().filter_map(|ranks| ranks.iter().last()).max());
+            for entry in entries {
+                threads.extend(entry.thread);
+                let group = groups.index(Group {
+                    members: members.get(&entry.group_name).cloned().unwrap_or_default(),
+                    backend: entry.backend,
+                    name: entry.group_name,
+                    description: entry.group_description,
+                });
+                let ring::Entry { operation, shape, is_point_to_point, number, issued_us, .. } = entry;
+                calls.push(Call {
+                    kind: kinds.index(CallKind { group, operation, shape, is_point_to_point }),
+                    number,
+                    issued_us,
+                    // NCCL never retires the members of a batch, which have no event. The batch has an entry too.
+                    is_finished: entry.is_retired || is_nccls && !entry.has_end_event,
+                });
+            }
+        }
+        calls.sort_by_key(|call| call.issued_us);
+        let history =
+            History { groups: groups.into_items(), kinds: kinds.into_items(), calls, highest_rank, issued_meanwhile: 0 };
+        Contents {
+            recorder: if history.calls.is_empty() { why_none } else { Recorder::Read(history) },
+            threads,
+        }
+    }
+}
