@@ -3,7 +3,7 @@
 help: ## List these
 	@grep -E '^[a-z-]+:.*##' Makefile | sed 's/:.*## /\t/' | expand -t 15
 
-demo: ## Trace a real PyTorch script through a real API server, as an ordinary user
+demo: ## Find the hang in a real PyTorch job and trace a script, through a real API server, as an ordinary user
 	@scripts/demo.sh
 
 test: ## Run every test that this machine can, but for the long ones
@@ -24,7 +24,7 @@ soak: ## Make 1,000 requests while pods, agents and the operator are killed (nee
 fuzz: ## Fuzz each parser for SECONDS, by default 60 (needs cargo-fuzz)
 	@scripts/fuzz.sh $(SECONDS)
 
-compat: ## Trace four releases of PyTorch, and jobs of four frameworks (needs root)
+compat: ## Trace and inspect other releases of PyTorch and Python, and jobs of four frameworks (needs root)
 	@scripts/compat.sh
 
 gpu-check: ## Trace real CUDA work, and leave the results in OUT (needs a GPU, and PyTorch in PYTHON)

@@ -3,7 +3,8 @@
 #
 #   bench.sh [PART]    the default is all of them
 #
-# The parts: daemon, cost, price, latency, share, size, stragglers, dashboard, analysis, verdicts, drops, scale NODES RANKS PODS.
+# The parts: daemon, cost, price, latency, share, size, stragglers, dashboard, analysis, verdicts, drops,
+# why [hangs|stragglers|healthy|cost], and scale NODES RANKS PODS.
 # DYNOLOG names a dynolog binary to measure beside the agent.
 set -euo pipefail
 export GPUTRACE_PROFILE=release
@@ -39,6 +40,12 @@ bench_latency() { on_cluster latency; }
 bench_size() { on_cluster size --bare; }
 
 bench_stragglers() { on_cluster stragglers; }
+
+bench_why() {
+    local parts=("$@") part
+    ((${#parts[@]})) || parts=(hangs stragglers healthy cost)
+    for part in "${parts[@]}"; do (on_cluster "why-$part" --bare); done
+}
 
 bench_dashboard() {
     scripts/install.sh browser
@@ -89,6 +96,7 @@ else
     (bench_share)
     (bench_size)
     (bench_stragglers)
+    (bench_why)
     (bench_dashboard)
     (bench_analysis)
     (bench_verdicts)

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Traces a real PyTorch script through a real API server, with no Docker, no GPU and no root.
+# Finds the hang in a real PyTorch job, and traces a script, through a real API server, with no Docker, no GPU and no root.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
@@ -19,7 +19,9 @@ if [[ ${1-} != --inside ]]; then
     exit
 fi
 
-say "Starting a training script with KINETO_USE_DAEMON=1, the operator and an agent"
+say "Starting a job that will hang, a training script with KINETO_USE_DAEMON=1, the operator and an agent"
+start hanging env TMPDIR="$LOGS" GLOO_SOCKET_IFNAME=lo "$DEV/pytorch/bin/python" "$ROOT/examples/hang/hang.py"
+hanging=$!
 start trainer env KINETO_USE_DAEMON=1 KINETO_CONFIG="$ROOT/examples/job/libkineto.conf" \
     "$DEV/pytorch/bin/python" "$ROOT/examples/job/train.py"
 trainer=$!
@@ -31,6 +33,12 @@ start operator "$BUILD/gputrace-operator" --namespace default --name demo --metr
 start agent "$BUILD/gputrace-agent" --namespace default --node demo --ip 127.0.0.1 --port 0 --metrics-port 0 \
     --data-dir "$LOGS/node" --min-free-mib 64
 wait_for 30 "the agent" kubectl wait gpunode/demo '--for=jsonpath={.status.agent.address}' --timeout=1s
+wait_for 120 "the job to hang" grep -q '^step 20' "$LOGS/hanging.log"
+
+say "kubectl gputrace why node/demo --pids $hanging"
+"$BUILD/kubectl-gputrace" why node/demo --pids "$hanging" || die "no verdict; the logs are in $LOGS"
+kill "$hanging"
+
 wait_for 120 "the training script's first step" grep -q '^step' "$LOGS/trainer.log"
 
 request="apiVersion: gputrace.dev/v1alpha1
@@ -39,7 +47,7 @@ metadata: {name: demo}
 spec:
   target: {node: demo, pids: [$trainer]}
   duration: 500ms"
-say "Applying this request"
+say "Tracing the other script with this request"
 echo "$request"
 kubectl apply --filename - <<<"$request"
 kubectl wait gtr/demo --for=condition=Finished --timeout=2m

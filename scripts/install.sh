@@ -13,6 +13,7 @@
 #   prometheus     promtool, for the tests of the GPU metrics; needs apt
 #   torch-VERSION  PyTorch from PyPI, about 5 GB; torch-newest takes the latest release, with Ray Train,
 #                  Transformers and Lightning
+#   python-3.N     Python from conda-forge; python-3.N+VERSION adds that CPU build of PyTorch
 #   viewers        HTA, Perfetto's engine with Node to run it, and GNU time
 set -euo pipefail
 
@@ -127,6 +128,11 @@ for group; do
             pins=(HolisticTraceAnalysis==0.5.0 pandas==3.1.2 viztracer==1.1.1)
             once viewers-pip "${pins[*]} on ${base[*]}" install_viewers "${pins[@]}"
             ;;
+        python-*+*)
+            versions=${group#python-}
+            conda_group "$group" "python=${versions%+*}" "pytorch-cpu==${versions#*+}" numpy
+            ;;
+        python-*) conda_group "$group" "python=${group#python-}" ;;
         torch-newest)
             packages=(torch numpy "ray[train]" transformers accelerate lightning)
             once "$group" "the newest ${packages[*]} in $(date +%Y-%m)" own_venv "$group" "${packages[@]}"

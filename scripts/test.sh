@@ -129,6 +129,7 @@ suite_demo() {
     rm -rf "$DEV/demo-traces"
     GPUTRACE_DEMO_TRACES=$DEV/demo-traces scripts/demo.sh >"$DEV/demo.log" 2>&1 || die "the demo failed: $(tail "$DEV/demo.log")"
     (($(zcat "$DEV"/demo-traces/*.pt.trace.json.gz | grep -c '"aten::gelu"') > 0)) || die "the demo's trace lacks the script's operators"
+    grep -q 'Rank 2, on demo, is reading a file at hang.py:[0-9]* in read_shard' "$DEV/demo.log" || die "the demo did not find the hang: $(<"$DEV/demo.log")"
     echo "demo: 1 passed, 0 failed"
 }
 

@@ -59,7 +59,7 @@ pub fn read_inspection(path: &Path) -> Result<Inspection, FileError> {
             inspection.format
         )));
     }
-    inspection.reading.clean();
+    inspection.clean();
     Ok(inspection)
 }
 

@@ -1,5 +1,6 @@
 //! One process's inspection, as it is stored. A later release must read it: a new field needs a default.
 
+use gputrace_analysis::render::printable;
 use gputrace_analysis::{CpuThrottling, GpuHealth};
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +25,16 @@ impl Inspection {
     pub fn new(mut process: Process, surroundings: Surroundings, reading: Reading) -> Self {
         process.rank = reading.rank.or(process.rank);
         Self { format: Self::FORMAT, process, surroundings, reading }
+    }
+
+    /// Makes all text of a file safe to show.
+    pub(crate) fn clean(&mut self) {
+        self.reading.clean();
+        let Process { node, pod, container, .. } = &mut self.process;
+        let of_gpus = self.surroundings.gpus.iter_mut().flat_map(|gpu| &mut gpu.fault);
+        for text in [node, pod, container].into_iter().chain(of_gpus) {
+            *text = printable(text);
+        }
     }
 }
 

@@ -24,6 +24,8 @@ pub mod recorder;
 pub mod render;
 mod report;
 mod rhythm;
+#[cfg(test)]
+mod tests;
 mod verdict;
 
 pub use digest::activity::Activity;

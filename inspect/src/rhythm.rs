@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use gputrace_analysis::statistics::median;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -58,21 +59,28 @@ impl Rhythm {
 
 /// The time after which the calls of one kind repeat. A step may have several, at uneven distances.
 fn period(times: &[i64]) -> Option<f64> {
-    (1..=MAX_STRIDE.min((times.len() - 1) / 2)).find_map(|stride| {
-        let latest = &times[times.len().saturating_sub(stride * LATEST_STEPS.max(MAX_STRIDE / stride) + 1)..];
-        let spans =
-            latest.iter().zip(&latest[stride..]).map(|(&earlier, &later)| seconds_between(earlier, later));
-        let spans = spans.sorted_by(f64::total_cmp).collect_vec();
-        let (middle, mean) = (spans[spans.len() / 2], spans.iter().sum::<f64>() / spans.len() as f64);
-        // Within a burst the distances are even too, but the gaps between bursts then take most of the time.
-        let is_even = spans[spans.len() * 3 / 4] <= 1.6 * spans[spans.len() / 4] && mean <= 2.0 * middle;
-        (is_even && middle > 0.0).then(|| recent_middle(latest, stride))
-    })
+    let longest = MAX_STRIDE.min((times.len() - 1) / 2);
+    let first = (1..=longest).find(|&stride| is_even(&spans(times, stride)))?;
+    // More than half a burst already spans one gap most of the time, but only a whole one always does.
+    let scatter = |&stride: &usize| {
+        let spans = spans(times, stride);
+        spans.iter().map(|span| (span - spans[spans.len() / 2]).abs()).sum::<f64>() / spans.len() as f64
+    };
+    let stride = (first..=longest.min(2 * first - 1)).min_by(|a, b| scatter(a).total_cmp(&scatter(b)))?;
+    let starts = times.iter().rev().step_by(stride).take(LATEST_STEPS + 1);
+    median(starts.tuple_windows().map(|(&later, &earlier)| seconds_between(earlier, later)))
 }
 
-/// The median of the last few steps, so that a change of pace shows soon.
-fn recent_middle(times: &[i64], stride: usize) -> f64 {
-    let starts = times.iter().rev().step_by(stride).take(LATEST_STEPS + 1);
-    let steps = starts.tuple_windows().map(|(&later, &earlier)| seconds_between(earlier, later));
-    gputrace_analysis::statistics::median(steps).unwrap_or_default()
+/// The times from each of the latest calls to the one that is `stride` later, the shortest first.
+fn spans(times: &[i64], stride: usize) -> Vec<f64> {
+    let latest = &times[times.len().saturating_sub((stride * LATEST_STEPS).max(2 * MAX_STRIDE) + 1)..];
+    let spans =
+        latest.iter().zip(&latest[stride..]).map(|(&earlier, &later)| seconds_between(earlier, later));
+    spans.sorted_by(f64::total_cmp).collect()
+}
+
+/// Within a burst the distances are even too, but the gaps between bursts then take most of the time.
+fn is_even(spans: &[f64]) -> bool {
+    let (middle, mean) = (spans[spans.len() / 2], spans.iter().sum::<f64>() / spans.len() as f64);
+    middle > 0.0 && spans[spans.len() * 3 / 4] <= 1.6 * spans[spans.len() / 4] && mean <= 2.0 * middle
 }

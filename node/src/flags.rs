@@ -9,6 +9,7 @@ use jiff::SignedDuration;
 pub const DEFAULT_SAMPLER_PERCENT: u16 = 100;
 
 #[derive(clap::Args, Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "independent switches")]
 pub struct NodeFlags {
     /// libkineto's settings that are the defaults of a request. It is read again when it changes.
     #[arg(long, env = "KINETO_CONFIG", default_value = "/etc/libkineto.conf")]

@@ -59,7 +59,7 @@ class Bundle(unittest.TestCase):
         rows = outputs_test.read_table(out)
         self.assertEqual({row.check for row in rows}, {*plan.NAMES, "run"})
         ran = {row.check for row in rows if row.result == Result.PASS}
-        self.assertEqual(ran, {"versions", "first-trace", "variable", "probe", "nccl", "no-sync"})
+        self.assertEqual(ran, {"versions", "first-trace", "variable", "probe", "nccl", "why", "no-sync"})
         details = {f"{row.check}: {row.what}": row.detail for row in rows}
         for what, pattern in {
             "versions: PyTorch": r"^2\.\d+",

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import inspection
 import startup
 import telemetry
 from machine import Machine
@@ -23,6 +24,7 @@ CHECKS = [
     ("probe-teardown", 100, Scenario("inference", [FIRST], teardown=True, probe=True).run),
     ("nvml", 50, telemetry.check),
     ("nccl", 80, Scenario("collective", [FIRST, SECOND]).run),
+    ("why", 60, inspection.check),
     ("teardown", 80, Scenario("short-steps", [FIRST, SECOND], teardown=True).run),
     ("graph", 80, Scenario("graph", [FIRST, SECOND]).run),
     ("no-sync", 80, Scenario("no-sync", [BY_STEPS, Way("duration", milliseconds=500)]).run),

@@ -1,5 +1,6 @@
 """Traces each PyTorch in each way, and the frameworks with the last. compat.py AGENT PYTHON..."""
 
+import json
 import os
 import re
 import subprocess
@@ -112,6 +113,14 @@ def cuda_with_the_variable(python: str) -> bool:
     return is_ordinary and is_expected
 
 
+def inspect(label: str, agent: str, job: Framework) -> bool:
+    """Whether `why` finds the job's ranks among its other processes, and sees it move."""
+    report = json.loads(subprocess.run([agent, "why", "--output=json"], capture_output=True).stdout)
+    is_right = report["motion"] == "Moving" and sum(group["count"] for group in report["groups"]) == job.ranks
+    print(f"{label} why: {'yes' if is_right else 'NO'}. {report['verdict']}", flush=True)
+    return is_right
+
+
 def framework(agent: str, python: str, job: Framework) -> bool:
     label = f"{job.name} of {version(python, job.package)}, {job.ranks} ranks"
     torchrun = ["-m", "torch.distributed.run", f"--nproc-per-node={job.ranks}", "--master-addr=127.0.0.1"]
@@ -131,7 +140,7 @@ def framework(agent: str, python: str, job: Framework) -> bool:
             if process.poll() is not None:
                 print(f"{label}: the job ended: {(rig.folder / 'job.err').read_text()[-2000:]}", flush=True)
                 return False
-            return all([check(label, rig, workers(), way) for way in NEEDED])
+            return all([inspect(label, agent, job), *(check(label, rig, workers(), way) for way in NEEDED)])
 
 
 def main(agent: str, *pythons: str) -> None:

@@ -74,7 +74,7 @@ impl Why {
             match outcome {
                 Ok(inspection) => inspections.push(inspection),
                 Err(error @ ReadError::Denied) => {
-                    errors.push(format!("pid {pid}: {error}. Run this with sudo."))
+                    errors.push(format!("pid {pid}: {error}. Run this with sudo."));
                 }
                 Err(error) => errors.push(format!("pid {pid}: {error}.")),
             }

@@ -10,6 +10,7 @@ mod share;
 mod size;
 mod stragglers;
 mod trainer;
+mod why;
 
 fn main() {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -20,6 +21,10 @@ fn main() {
         }
         ["drops", python] => drops::run(python),
         ["stragglers"] => stragglers::run(),
+        ["why-hangs"] => why::hangs(),
+        ["why-stragglers"] => why::stragglers(),
+        ["why-healthy"] => why::healthy(),
+        ["why-cost"] => why::cost(),
         ["dashboard"] => dashboard::run(),
         ["daemon"] => daemon::run(),
         ["floor"] => daemon::floor(),

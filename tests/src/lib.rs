@@ -12,6 +12,7 @@ pub mod plugin;
 pub mod s3;
 mod sandbox;
 mod status;
+pub mod stuck;
 
 pub use command::{Background, OnDrop, Program, helm, kubectl, program, repository, skip, until};
 pub use json::merged;

@@ -44,8 +44,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          Asks for one trace of running PyTorch processes. The status gives the path of
-          each verified trace, or the reason why there is none.
+          Asks for one trace or inspection of running PyTorch processes. The status gives
+          the path of each verified file, or the reason why there is none.
         properties:
           spec:
             description: "What to trace, and for how long. Only `cancel` and `ttlSecondsAfterFinished` can be edited: for a new capture, apply a request with a new name."
@@ -56,7 +56,7 @@ spec:
                   records cannot be stopped, and its trace is listed when it ends.
                 type: boolean
               duration:
-                description: "How long to record, such as `500ms`, `1.5s` or `1m30s`: from 1ms to 10m. Without this and `iterations`, the trace lasts 3s on a GPU and otherwise 500ms, or less if that does not fit."
+                description: "How long to record, such as `500ms`, `1.5s` or `1m30s`: from 1ms to 10m. Without this and `iterations`, the trace lasts 3s on a GPU and otherwise 500ms, or less if that does not fit. An inspection samples for this long: by default for 5s, and less in a job that has long been hung."
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
@@ -79,6 +79,16 @@ spec:
                 x-kubernetes-validations:
                 - message: write a number of optimizer steps from 1 to 1000
                   rule: self >= 1 && self <= 1000
+              mode:
+                description: >-
+                  Trace, the default, records every operator and kernel, and needs
+                  `KINETO_USE_DAEMON=1` in the job. Inspect reads Python stacks and PyTorch's flight recorder
+                  from outside, and needs nothing. It names the rank and the line at which a job is
+                  hung or slow.
+                enum:
+                - Trace
+                - Inspect
+                type: string
               record:
                 description: What to record beside operators and kernels. Each makes the traced steps slower.
                 properties:
@@ -321,14 +331,16 @@ spec:
               rule: "!has(self.duration) || !has(self.iterations)"
             - message: "warmup is for a trace by duration: leave it out with iterations"
               rule: "!has(self.warmup) || !has(self.iterations)"
+            - message: "iterations, warmup and record are for a trace: leave them out with mode Inspect, whose length is duration"
+              rule: "!(self.?mode.orValue('Trace') == 'Inspect') || !has(self.iterations) && !has(self.warmup) && !has(self.record)"
             - message: "only cancel and ttlSecondsAfterFinished can be edited: new name, new capture"
-              rule: "(has(self.target) ? has(oldSelf.target) && self.target == oldSelf.target : !has(oldSelf.target)) && (has(self.duration) ? has(oldSelf.duration) && self.duration == oldSelf.duration : !has(oldSelf.duration)) && (has(self.iterations) ? has(oldSelf.iterations) && self.iterations == oldSelf.iterations : !has(oldSelf.iterations)) && (has(self.warmup) ? has(oldSelf.warmup) && self.warmup == oldSelf.warmup : !has(oldSelf.warmup)) && (has(self.record) ? has(oldSelf.record) && self.record == oldSelf.record : !has(oldSelf.record)) && (has(self.startAfter) ? has(oldSelf.startAfter) && self.startAfter == oldSelf.startAfter : !has(oldSelf.startAfter)) && (has(self.timeout) ? has(oldSelf.timeout) && self.timeout == oldSelf.timeout : !has(oldSelf.timeout)) && (has(self.ignoreHeadroom) && self.ignoreHeadroom) == (has(oldSelf.ignoreHeadroom) && oldSelf.ignoreHeadroom)"
+              rule: "(has(self.target) ? has(oldSelf.target) && self.target == oldSelf.target : !has(oldSelf.target)) && self.?mode.orValue('Trace') == oldSelf.?mode.orValue('Trace') && (has(self.duration) ? has(oldSelf.duration) && self.duration == oldSelf.duration : !has(oldSelf.duration)) && (has(self.iterations) ? has(oldSelf.iterations) && self.iterations == oldSelf.iterations : !has(oldSelf.iterations)) && (has(self.warmup) ? has(oldSelf.warmup) && self.warmup == oldSelf.warmup : !has(oldSelf.warmup)) && (has(self.record) ? has(oldSelf.record) && self.record == oldSelf.record : !has(oldSelf.record)) && (has(self.startAfter) ? has(oldSelf.startAfter) && self.startAfter == oldSelf.startAfter : !has(oldSelf.startAfter)) && (has(self.timeout) ? has(oldSelf.timeout) && self.timeout == oldSelf.timeout : !has(oldSelf.timeout)) && (has(self.ignoreHeadroom) && self.ignoreHeadroom) == (has(oldSelf.ignoreHeadroom) && oldSelf.ignoreHeadroom)"
             - message: "cancel cannot be turned off: new name, new capture"
               rule: "!oldSelf.?cancel.orValue(false) || self.?cancel.orValue(false)"
             - message: >-
                 write a timeout (default 5m) that is longer than warmup plus duration, with 15s
                 to spare
-              rule: "has(self.iterations) || !(has(self.duration) ? self.duration : '500ms').matches('^([0-9]{1,6}([.][0-9]{1,6})?(ms|s|m|h)){1,4}$') || !(has(self.warmup) ? self.warmup : '1000ms').matches('^([0-9]{1,6}([.][0-9]{1,6})?(ms|s|m|h)){1,4}$') || !(has(self.timeout) ? self.timeout : '300000ms').matches('^([0-9]{1,6}([.][0-9]{1,6})?(ms|s|m|h)){1,4}$') || duration((has(self.timeout) ? self.timeout : '300000ms')) > duration((has(self.duration) ? self.duration : '500ms')) + duration((has(self.warmup) ? self.warmup : '1000ms'))"
+              rule: "has(self.iterations) || !(has(self.duration) ? self.duration : self.?mode.orValue('Trace') == 'Inspect' ? '5000ms' : '500ms').matches('^([0-9]{1,6}([.][0-9]{1,6})?(ms|s|m|h)){1,4}$') || !(has(self.warmup) ? self.warmup : self.?mode.orValue('Trace') == 'Inspect' ? '0ms' : '1000ms').matches('^([0-9]{1,6}([.][0-9]{1,6})?(ms|s|m|h)){1,4}$') || !(has(self.timeout) ? self.timeout : self.?mode.orValue('Trace') == 'Inspect' ? '300000ms' : '300000ms').matches('^([0-9]{1,6}([.][0-9]{1,6})?(ms|s|m|h)){1,4}$') || duration((has(self.timeout) ? self.timeout : self.?mode.orValue('Trace') == 'Inspect' ? '300000ms' : '300000ms')) > duration((has(self.duration) ? self.duration : self.?mode.orValue('Trace') == 'Inspect' ? '5000ms' : '500ms')) + duration((has(self.warmup) ? self.warmup : self.?mode.orValue('Trace') == 'Inspect' ? '0ms' : '1000ms'))"
           status:
             default:
               observedGeneration: -1
@@ -650,6 +662,50 @@ spec:
                           type: string
                       type: object
                     type: array
+                  hang:
+                    description: Only from an inspection, and only when the job does not move.
+                    properties:
+                      culprits:
+                        default: []
+                        description: >-
+                          The ranks that hold it up, at most 32. Empty when none stands out, as when the
+                          network has failed.
+                        items:
+                          properties:
+                            cause:
+                              default: ""
+                              description: What it is doing there, and where the child is that it waits for.
+                              type: string
+                            location:
+                              default: ""
+                              description: >-
+                                The deepest frame of the user's own code, as `data.py:41 in read_shard`. Empty
+                                for a rank that is gone.
+                              type: string
+                            node:
+                              default: ""
+                              description: Its node.
+                              type: string
+                            pod:
+                              default: ""
+                              description: Its pod.
+                              type: string
+                            rank:
+                              description: Its global rank, if that is known.
+                              format: int32
+                              maximum: 2147483647.0
+                              minimum: -2147483648.0
+                              type: integer
+                          type: object
+                        type: array
+                      seconds:
+                        default: 0
+                        description: >-
+                          For how long the job has not moved. Without PyTorch's flight recorder, for how
+                          long it was watched.
+                        format: int64
+                        type: integer
+                    type: object
                   idlePercent:
                     description: >-
                       The share of time in which a GPU did nothing. This and the next three are means
@@ -672,6 +728,10 @@ spec:
                           default: ""
                           description: What it was doing instead, and whether its GPU was throttled or hot.
                           type: string
+                        delayPerStepUs:
+                          description: The same for one step, in microseconds, if the step is known.
+                          format: double
+                          type: number
                         delayPercent:
                           default: 0.0
                           description: The same, as a share of the compared time.
@@ -705,7 +765,7 @@ spec:
                     type: array
                   traces:
                     default: 0
-                    description: The traces that it rests on.
+                    description: The traces or inspected processes that it rests on.
                     format: int64
                     type: integer
                   verdict:

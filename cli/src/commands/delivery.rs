@@ -83,7 +83,7 @@ pub async fn gather(
             .await
     };
     tokio::select! {
-        delivered = work => delivered.map(ControlFlow::Continue),
+        delivered = Box::pin(work) => delivered.map(ControlFlow::Continue),
         status = signals::catch_stop()? => {
             let folder = delivery.folder.as_ref().filter(|folder| folder.as_os_str() != name);
             let folder = folder.map(|folder| format!(" --output-dir {}", quoted(&folder.to_string_lossy()))).unwrap_or_default();

@@ -22,7 +22,8 @@ impl CollectorFlag {
         let interpreter = spy.addresses.interpreter_address as u64;
         // Before 3.11 it is a block of the heap, whose mapping may end sooner.
         let bytes = target.bytes(interpreter, if spy.version.minor < 11 { 1024 } else { SEARCHED_BYTES })?;
-        let mut words = (interpreter..).step_by(8).zip(bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)));
+        let mut words =
+            (interpreter..).step_by(8).zip(bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)));
         // The places, in that table, of the offsets of the collector's state and of the flag in it.
         let (state_at, flag_at) = match spy.version.minor {
             ..=12 => {
@@ -35,7 +36,8 @@ impl CollectorFlag {
             _ => return None,
         };
         let is_runtime = |word: u64| {
-            interpreter.wrapping_sub(word) < MAX_RUNTIME_BYTES && target.bytes(word, RUNTIME_MARK.len()).is_some_and(|mark| mark == RUNTIME_MARK)
+            interpreter.wrapping_sub(word) < MAX_RUNTIME_BYTES
+                && target.bytes(word, RUNTIME_MARK.len()).is_some_and(|mark| mark == RUNTIME_MARK)
         };
         let (_, runtime) = words.find(|&(_, word)| is_runtime(word))?;
         let offset = |at: u64| target.word(runtime + at);

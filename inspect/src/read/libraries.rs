@@ -104,7 +104,7 @@ fn writable_variables(file: &File) -> Option<Vec<(String, u64)>> {
     for first in (0..symbols).step_by(SYMBOLS_AT_ONCE) {
         let count = SYMBOLS_AT_ONCE.min(symbols - first);
         let bytes = read(table.sh_offset.checked_add((first * SYMBOL_SIZE) as u64)?, count * SYMBOL_SIZE)?;
-        for symbol in Symtab::parse(&bytes, 0, count, ELF).ok()?.iter() {
+        for symbol in &Symtab::parse(&bytes, 0, count, ELF).ok()? {
             if symbol.st_type() != STT_OBJECT
                 || !WANTED_SIZES.contains(&symbol.st_size)
                 || !is_writable(symbol.st_shndx)

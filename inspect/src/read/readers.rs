@@ -71,7 +71,10 @@ impl Readers {
         let supervise = move || {
             let started = spawn(&assignment, &shared);
             let _ = began.send(());
-            let Ok(mut child) = started.map_err(|error| answered.send(Err(failed(&error)))) else { return };
+            let mut child = match started {
+                Ok(child) => child,
+                Err(error) => return drop(answered.send(Err(failed(&error)))),
+            };
             let _ = answered.send(follow(&mut child, &place.0, &shared));
             let _ = child.kill();
             // One that is stuck in the kernel keeps its place, and nobody else waits for it.

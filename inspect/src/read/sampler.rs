@@ -213,8 +213,7 @@ impl<'a> Sampler<'a> {
         // Last, so that nothing above can be of a later process with this pid.
         let stat = target.stat()?;
         let ticks = |stat: &Stat| stat.utime.saturating_add(stat.stime);
-        let used = ticks(&stat).saturating_sub(ticks(&self.first_stat)) as f64
-            / ticks_per_second as f64;
+        let used = ticks(&stat).saturating_sub(ticks(&self.first_stat)) as f64 / ticks_per_second as f64;
         reading.cpu_percent = share(used, seconds);
         reading.is_bare_fork = stat.num_threads == 1 && stat.flags & StatFlags::PF_FORKNOEXEC.bits() != 0;
         Some(reading)

@@ -31,6 +31,28 @@ pub(super) fn string(memory: &impl Memory, bytes: &[u8], offset: usize) -> Optio
     Some(String::from_utf8_lossy(&text).into_owned())
 }
 
+/// Bytes that stand for a whole memory from [`Image::BASE`] on, as a fuzzer makes them up.
+pub struct Image<'a>(pub &'a [u8]);
+
+impl Image<'_> {
+    pub const BASE: u64 = 0x1000;
+}
+
+impl Memory for Image<'_> {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> bool {
+        copy_from(self.0, Self::BASE, address, buffer)
+    }
+}
+
+/// Fills the buffer from bytes that begin at the address `start`, if they cover it.
+fn copy_from(bytes: &[u8], start: u64, address: u64, buffer: &mut [u8]) -> bool {
+    let offset = address.checked_sub(start).and_then(|offset| usize::try_from(offset).ok());
+    offset
+        .and_then(|offset| bytes.get(offset..)?.get(..buffer.len()))
+        .map(|part| buffer.copy_from_slice(part))
+        .is_some()
+}
+
 /// A copy of one range of a memory, which serves the reads inside it without another system call.
 pub(super) struct Copied<'a, M> {
     pub start: u64,
@@ -40,13 +62,6 @@ pub(super) struct Copied<'a, M> {
 
 impl<M: Memory> Memory for Copied<'_, M> {
     fn read(&self, address: u64, buffer: &mut [u8]) -> bool {
-        let offset = address.checked_sub(self.start).and_then(|offset| usize::try_from(offset).ok());
-        match offset.and_then(|offset| self.bytes.get(offset..)?.get(..buffer.len())) {
-            Some(copied) => {
-                buffer.copy_from_slice(copied);
-                true
-            }
-            None => self.rest.read(address, buffer),
-        }
+        copy_from(&self.bytes, self.start, address, buffer) || self.rest.read(address, buffer)
     }
 }

@@ -9,5 +9,5 @@ mod memory;
 mod ring;
 mod roots;
 
-pub use memory::Memory;
+pub use memory::{Image, Memory};
 pub use roots::{Contents, Roots};

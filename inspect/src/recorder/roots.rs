@@ -96,8 +96,13 @@ impl Roots {
             }
         }
         calls.sort_by_key(|call| call.issued_us);
-        let history =
-            History { groups: groups.into_items(), kinds: kinds.into_items(), calls, highest_rank, issued_meanwhile: 0 };
+        let history = History {
+            groups: groups.into_items(),
+            kinds: kinds.into_items(),
+            calls,
+            highest_rank,
+            issued_meanwhile: 0,
+        };
         Contents {
             recorder: if history.calls.is_empty() { why_none } else { Recorder::Read(history) },
             threads,

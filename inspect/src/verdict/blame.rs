@@ -127,7 +127,9 @@ pub fn blame<'a>(ranks: &[Rank<'a>], waits: &[Waiters<'a>], absence: &Absence<'a
     }
     // A group whose members are not known may wait for one that has never used it.
     let has_unknown_members = |waiters: &Waiters<'_>| {
-        collective(waiters.ranks[0]).is_none_or(|Pending { group, .. }| group.members.is_empty() && !group.is_default() && waiters.awaited.is_empty())
+        collective(waiters.ranks[0]).is_none_or(|Pending { group, .. }| {
+            group.members.is_empty() && !group.is_default() && waiters.awaited.is_empty()
+        })
     };
     let awaits_unknown = waits.is_empty() || waits.iter().any(has_unknown_members);
     let suspects = free(&mut ranks.iter().filter(|_| awaits_unknown));

@@ -6,7 +6,7 @@ use gputrace_analysis::statistics::median;
 use itertools::Itertools;
 
 use super::rank::{GroupKey, Rank};
-use crate::history::{CallKind, seconds_between};
+use crate::history::{CallKind, History, seconds_between};
 
 /// A place in the step counts once it has come this often.
 const LEAST_CALLS: usize = 3;
@@ -28,7 +28,7 @@ pub struct Lateness {
 pub fn lateness<'a>(ranks: &[Rank<'a>]) -> Vec<Option<Lateness>> {
     let calls = |rank: Rank<'a>| {
         let clock = rank.process.clock_ahead_us;
-        let entries = rank.history().into_iter().flat_map(|history| history.entries());
+        let entries = rank.history().into_iter().flat_map(History::entries);
         let collectives = entries.filter(|(_, kind, _)| !kind.is_point_to_point);
         // The calls of a batch share a number.
         collectives

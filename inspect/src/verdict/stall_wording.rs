@@ -72,7 +72,7 @@ pub fn word(stall: &Stall<'_>, ranks: &[Rank<'_>], absence: &Absence<'_>) -> (St
     let culprit_count = culprits.len();
     culprits.truncate(MAX_CULPRITS);
     let hang =
-        (stall.motion == Motion::Hung).then(|| Hang { seconds: stall.seconds, culprits, culprit_count });
+        (stall.motion == Motion::Hung).then_some(Hang { seconds: stall.seconds, culprits, culprit_count });
     (Statement { verdict, headline, details, findings }, hang)
 }
 
@@ -382,7 +382,7 @@ fn of_nobody(stall: &Stall<'_>, ranks: &[Rank<'_>], absence: &Absence<'_>) -> Ac
     };
     match &stall.waits[..] {
         _ if !absence.unseen.is_empty() => {
-            account.accusation = "Every inspected rank waits".to_owned();
+            "Every inspected rank waits".clone_into(&mut account.accusation);
             account.clause =
                 format!(", perhaps for {}", numbered(&absence.unseen.iter().copied().collect_vec()));
             account.next_step = "Inspect the whole job.";

@@ -54,7 +54,11 @@ pub fn word(slow: &[Slow<'_>], ranks: &[Rank<'_>], step: Option<f64>) -> (Statem
         let place = Some(whereabouts(&[one.rank])).filter(|_| one.rank.number().is_some());
         let cost = (all.len() > 1).then(|| format!("costs the others {}", cost(one)));
         let facts = [place.map(|place| format!("is {place}")), cost].into_iter().flatten().join(", and ");
-        let subject = if facts.is_empty() { String::new() } else { format!("{} {facts}. ", capitalized(&names(&[one.rank]))) };
+        let subject = if facts.is_empty() {
+            String::new()
+        } else {
+            format!("{} {facts}. ", capitalized(&names(&[one.rank])))
+        };
         subject + &cause(one, &usual)
     };
     let details = slow.iter().take(MAX_LINES).map(line).collect_vec();

@@ -40,6 +40,10 @@ fn a_bad_spec_is_refused_with_what_to_write() {
         (with(json!({"warmup": "1500ms"})), "whole seconds"),
         (with(json!({"warmup": "61s"})), "whole seconds"),
         (with(json!({"warmup": "1s", "iterations": 2})), "leave it out with iterations"),
+        (with(json!({"mode": "inspect"})), r#"supported values: "Trace", "Inspect""#),
+        (with(json!({"mode": "Inspect", "iterations": 2})), "leave them out with mode Inspect"),
+        (with(json!({"mode": "Inspect", "record": {"stacks": true}})), "leave them out with mode Inspect"),
+        (with(json!({"mode": "Inspect", "timeout": "4s"})), "longer than warmup plus duration"),
         (with(json!({"timeout": "0s"})), "from 1s to 24h"),
         (with(json!({"timeout": "2s", "duration": "3s"})), "longer than warmup plus duration"),
         (with(json!({"duration": "6m"})), "default 5m"),
@@ -98,6 +102,7 @@ fn only_cancel_and_the_ttl_can_be_edited() {
         json!({"target": {"pod": "b"}}),
         json!({"record": {"stacks": true}}),
         json!({"ignoreHeadroom": true}),
+        json!({"mode": "Inspect"}),
     ] {
         edit(change).fails_with("new name, new capture");
     }

@@ -19,6 +19,7 @@ mod servers;
 mod settings;
 mod stored;
 mod turns;
+mod why;
 
 use gputrace_tests::merged;
 use serde_json::{Value, json};

@@ -138,6 +138,15 @@ fn agents_of_the_first_release_trace_beside_current_ones_and_get_no_new_call(nod
 }
 
 #[test]
+fn an_agent_of_the_first_release_is_never_sent_an_inspection_which_it_would_take_for_a_trace() {
+    let _operator = Operator::shared(&[]);
+    let team = Team::on_releases(&[Release::First]);
+    let status = team.request(json!({"mode": "Inspect"})).finished();
+    assert!(status.phase == Phase::Failed && status.message.contains("capability Inspection"), "{status:?}");
+    assert_eq!((team.agents[0].calls::<TakeSurvey>().len(), team.times_traced()), (0, vec![0]));
+}
+
+#[test]
 fn an_agent_gets_no_order_of_a_kind_that_it_does_not_list() {
     let _operator = Operator::shared(&[]);
     let team = Team::on_releases(&[Release::Current, Release::WithoutTraces]);

@@ -9,3 +9,4 @@ mod node;
 mod rig;
 mod rpc;
 mod tracing;
+mod why;

@@ -84,6 +84,7 @@ impl Rig {
             record: RecordOptions::default(),
             whole_steps_after: None,
             ignore_headroom: true,
+            inspection: None,
             is_planned: false,
             deadline: now + second * 100,
         }

@@ -26,14 +26,14 @@ pub(in crate::capture) fn start(tools: &Arc<Tools>, capture: &Arc<Capture>) {
     let started = tools.supervisor.spawn("inspection", move || {
         if catch_unwind(AssertUnwindSafe(|| run(&shared_tools, &shared))).is_err() {
             shared.update(|progress| {
-                fail_open(progress, &internal("The agent failed while it inspected".to_owned()))
+                fail_open(progress, &internal("The agent failed while it inspected".to_owned()));
             });
         }
         Ok(())
     });
     if let Err(error) = started {
         capture.update(|progress| {
-            fail_open(progress, &internal(format!("The agent cannot start a thread: {error}")))
+            fail_open(progress, &internal(format!("The agent cannot start a thread: {error}")));
         });
     }
 }

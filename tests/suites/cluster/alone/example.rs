@@ -39,6 +39,7 @@ fn one_command_names_the_slow_rank_and_the_run_follows_a_restart_and_a_deletion(
     assert_eq!((&offline["verdict"], &offline["jobs"][0]["worldSize"]), (&json!(summary.verdict), &json!(4)));
     assert!(user.plugin("diff slow out").run().starts_with("No clear change"));
     let straggler = &summary.stragglers[0];
+    assert_eq!(straggler.location, "train.py:34 in __iter__", "stacks are sampled beside a trace");
     assert_eq!(
         (&offline["stragglers"][0]["rank"], &offline["stragglers"][0]["node"]),
         (&json!(2), &json!(straggler.node))
@@ -104,6 +105,16 @@ fn in_the_browser(user: &User) {
     assert_eq!(browser.eval(sizes), json!([200, 200]));
     browser.click("Compare");
     browser.until_shown("Compared with");
+    browser.click("Runs");
+    browser.click("example-train");
+    browser.until_shown("Ranks by CPU");
+    browser.click("Why");
+    browser.until_shown("Flame graph");
+    let verdict = browser.eval("document.querySelector('.gputrace-report h1').innerText");
+    assert!(verdict.as_str().unwrap().contains("train.py:34 in __iter__"), "{verdict}");
+    assert!(browser.eval("document.querySelectorAll('.flames rect').length").as_u64() > Some(5));
+    assert_eq!(browser.eval(sizes), json!([200, 200]));
+    browser.look("why");
     browser.click("Traces");
     browser.until_shown("Verdict");
     browser.look("traces");

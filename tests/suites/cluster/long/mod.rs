@@ -12,3 +12,4 @@ mod release;
 mod repeats;
 mod soak;
 mod throttling;
+mod why;

@@ -30,6 +30,12 @@ fn a_request_gets_the_base_config_waits_for_its_place_or_is_refused_by_the_polic
     team.status_when(&first, "its start", |status| status.start_time.is_some());
     let second = team.request(pod("b", json!({})));
     assert_eq!(team.until_reason(&second, Reason::Queued).start_time, None);
+    let inspection = team.request(pod("b", json!({"mode": "Inspect", "duration": "100ms"})));
+    team.succeeded(&inspection);
+    assert!(
+        team.history(&inspection).iter().all(|status| status.reason.is_none()),
+        "it waits behind no trace"
+    );
     let (first, second) = (team.succeeded(&first), team.succeeded(&second));
     assert!(first.completion_time <= second.start_time, "{first:?} {second:?}");
     assert!(
@@ -54,7 +60,12 @@ fn an_agent_that_is_absent_denied_or_short_of_room_says_so() {
     team.expect_failure(json!({"target": {"node": bare_node}}), Reason::NoAgent, "agent.tolerations");
     team.assert_unharmed("b");
 
-    cluster::install(json!({"agent": {"minFreeMiB": 1_000_000_000}}));
+    cluster::install(json!({"agent": {"minFreeMiB": 1_000_000_000}, "policy": {"inspection": false}}));
+    team.expect_failure(
+        pod("a", json!({"mode": "Inspect"})),
+        Reason::InspectionDisabled,
+        "policy.inspection",
+    );
     team.expect_failure(request(), Reason::DiskFull, "node's disk");
 
     // A dropped capability denies the same calls as an AppArmor or SELinux profile would.

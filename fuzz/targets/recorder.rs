@@ -1,0 +1,18 @@
+#![no_main]
+
+use gputrace_inspect::recorder::{Image, Roots};
+use gputrace_inspect::{Digest, Inspection, Process, Reading, Surroundings, analyze, render};
+
+// The bytes are a process's whole memory, and its first words are PyTorch's variables.
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let roots =
+        Roots { gpu: Some(Image::BASE), cpu: Some(Image::BASE + 8), registry: Some(Image::BASE + 16) };
+    let recorder = roots.read(&Image(bytes)).recorder;
+    let rank = |rank| {
+        let reading =
+            Reading { rank: Some(rank), recorder: recorder.clone(), seconds: 5.0, ..Reading::default() };
+        Inspection::new(Process::default(), Surroundings::default(), reading)
+    };
+    let text = render::text(&analyze(&[Digest::of(&[rank(0), rank(1)])]));
+    assert!(!text.contains(|letter: char| letter.is_control() && letter != '\n'));
+});

@@ -1,0 +1,94 @@
+"""Inspects each Python, and a hung and a slow job of its PyTorch. why_compat.py AGENT PYTHON..."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rig import ROOT, until
+
+WORKLOADS = ROOT / "tests/workloads"
+COLLECTING = """import gc, pathlib
+kept = [[number] for number in range(300_000)]
+pathlib.Path("ready.0").touch()
+while True:
+    gc.collect()
+"""
+
+
+@contextlib.contextmanager
+def running(python: str, *arguments: str, **variables: str) -> Iterator[tuple[int, Path]]:
+    """Runs a job in a folder of its own until it is ready, and ends all its processes afterwards."""
+    with tempfile.TemporaryDirectory() as name:
+        command, environment = [python, *arguments, name], os.environ | variables
+        job = subprocess.Popen(
+            command, cwd=name, env=environment, stdout=subprocess.DEVNULL, start_new_session=True
+        )
+        try:
+            until("the job", lambda: any(Path(name).glob("ready.*")))
+            yield job.pid, Path(name)
+        finally:
+            os.killpg(job.pid, signal.SIGKILL)
+            job.wait()
+
+
+def why(agent: str, pid: int, *flags: str) -> Any:
+    return json.loads(subprocess.check_output([agent, "why", f"--pids={pid}", "--output=json", *flags]))
+
+
+def names(found: list[Any], rank: int, mark: str) -> bool:
+    lines = (WORKLOADS / "stuck.py").read_text().splitlines()
+    line = next(number for number, text in enumerate(lines, 1) if text.endswith(f"# mark: {mark}"))
+    return [(one["rank"], one["location"].split(" ")[0]) for one in found] == [(rank, f"stuck.py:{line}")]
+
+
+def say(label: str, what: str, holds: bool, report: Any) -> bool:
+    has_recorder = all(finding["kind"] != "NoFlightRecorder" for finding in report["findings"])
+    detail = ("" if has_recorder else ", by stacks alone") if holds else f": {report['verdict']}"
+    print(f"{label}: {what}: {'yes' if holds else 'NO'}{detail}", flush=True)
+    return holds
+
+
+def check(agent: str, python: str) -> bool:
+    label = subprocess.check_output([python, "--version"], text=True).strip()
+    with running(python, "-c", COLLECTING) as (pid, _):
+        report = why(agent, pid, "--duration=1s")
+    top = report["time"][0]
+    is_seen = (top["location"], top["activity"]) == ("<string>:5 in <module>", "GarbageCollection")
+    passed = [say(label, "the line and the collector", is_seen, report)]
+
+    asked = subprocess.run(
+        [python, "-c", "import torch; print(torch.__version__)"], capture_output=True, text=True
+    )
+    if asked.returncode != 0:
+        return all(passed)
+    job = [str(WORKLOADS / "forked.py"), str(WORKLOADS / "stuck.py")]
+    for setting, variables in [("", {}), (", recorder on", {"TORCH_NCCL_TRACE_BUFFER_SIZE": "2000"})]:
+        title = f"{label}, PyTorch {asked.stdout.strip()}{setting}"
+        with running(python, *job, "mesh", **variables) as (pid, _):
+            time.sleep(1)
+            report = why(agent, pid)
+        passed.append(
+            say(
+                title,
+                "a hang in a mesh",
+                names(report.get("hang", {}).get("culprits", []), 3, "read"),
+                report,
+            )
+        )
+        with running(python, *job, "directed", STEP_MS="100", **variables) as (pid, folder):
+            (folder / "slow").write_text("1 log 25")
+            report = why(agent, pid)
+        passed.append(say(title, "a slow rank", names(report["stragglers"], 1, "log"), report))
+    return all(passed)
+
+
+results = [check(sys.argv[1], python) for python in sys.argv[2:]]
+sys.exit(0 if all(results) else "something above failed")
