@@ -36,8 +36,11 @@ wait_for 30 "the agent" kubectl wait gpunode/demo '--for=jsonpath={.status.agent
 wait_for 120 "the job to hang" grep -q '^step 20' "$LOGS/hanging.log"
 
 say "kubectl gputrace why node/demo --pids $hanging"
-"$BUILD/kubectl-gputrace" why node/demo --pids "$hanging" || die "no verdict; the logs are in $LOGS"
+# With no Service before the operator, the plugin warns that it cannot fetch the stacks, and prints the status's verdict.
+"$BUILD/kubectl-gputrace" why node/demo --pids "$hanging" --name hang 2>"$LOGS/why.log" || die "no verdict: $(<"$LOGS/why.log")"
 kill "$hanging"
+say "kubectl gputrace analyze, on the files that the agent has stored"
+"$BUILD/kubectl-gputrace" analyze "$(kubectl get gtr/hang --output 'jsonpath={.status.tracePath}')"
 
 wait_for 120 "the training script's first step" grep -q '^step' "$LOGS/trainer.log"
 

@@ -40,7 +40,7 @@ pub(crate) fn rules() -> Vec<Rule> {
 
 fn whole_spec() -> Vec<Rule> {
     let unchanged = FROZEN.map(|field| match field {
-        "mode" => "self.?mode.orValue('Trace') == oldSelf.?mode.orValue('Trace')".to_owned(),
+        "mode" => format!("({INSPECTS}) == ({})", INSPECTS.replace("self", "oldSelf")),
         "ignoreHeadroom" => format!("(has(self.{field}) && self.{field}) == (has(oldSelf.{field}) && oldSelf.{field})"),
         _ => format!("(has(self.{field}) ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field}))"),
     });

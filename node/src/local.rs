@@ -43,7 +43,9 @@ impl LocalInspection {
         let groups = census.take_for(CaptureKind::Inspection, &census.scan(), &question);
         let (processes, problems) = survey::choose(&groups, &census.watchdog);
         if let Some(problem) = problems.first() {
-            bail!("{}", problem.failure.message);
+            let others =
+                if rustix::process::geteuid().is_root() { "" } else { " Another user's job needs sudo." };
+            bail!("{}{others}", problem.failure.message);
         }
         let inspector =
             Inspector { node: &self.node, readers: &Readers::new(self.most_cores), gpus: &census.gpus };
