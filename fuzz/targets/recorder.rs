@@ -7,7 +7,7 @@ use gputrace_inspect::{Digest, Inspection, Process, Reading, Surroundings, analy
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let roots =
         Roots { gpu: Some(Image::BASE), cpu: Some(Image::BASE + 8), registry: Some(Image::BASE + 16) };
-    let recorder = roots.read(&Image(bytes)).recorder;
+    let recorder = roots.read(&Image(bytes), &[]);
     let rank = |rank| {
         let reading =
             Reading { rank: Some(rank), recorder: recorder.clone(), seconds: 5.0, ..Reading::default() };

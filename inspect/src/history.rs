@@ -59,6 +59,9 @@ pub struct CallKind {
     pub shape: Vec<i64>,
     /// It is a send or a receive, whose number other ranks do not share.
     pub is_point_to_point: bool,
+    /// The Python thread that issues it, as an index into the reading's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thread: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

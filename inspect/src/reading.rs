@@ -4,7 +4,7 @@ use gputrace_analysis::render::{clipped, printable};
 use serde::{Deserialize, Serialize};
 
 use crate::frame::Frame;
-use crate::history::Recorder;
+use crate::history::{CallKind, Recorder};
 
 const MAX_NAME: usize = 80;
 
@@ -44,8 +44,6 @@ pub struct Reading {
 #[serde(default, rename_all = "camelCase")]
 pub struct Thread {
     pub name: String,
-    /// The flight recorder names it as the issuer of a collective.
-    pub issues_collectives: bool,
     pub samples: Vec<Sample>,
     /// The bytes that it read and wrote.
     pub io_bytes: u64,
@@ -68,6 +66,9 @@ pub struct Sample {
     /// Python's garbage collector was at work.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_collecting: bool,
+    /// It held the interpreter's lock, as it does in Python code and not in an operator.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub holds_gil: bool,
     pub count: u32,
 }
 
@@ -112,21 +113,29 @@ pub struct KernelThread {
     pub kernel_wait: String,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Child {
     /// As `ps` shows it in the container.
     pub pid: i32,
-    /// The name of its main thread.
-    pub name: String,
-    /// Of its main thread. A program that is not Python has empty stacks.
-    pub samples: Vec<Sample>,
+    /// Its main thread. A program that is not Python has empty stacks.
+    pub main: Thread,
 }
 
 impl Reading {
     /// A sample's frames, the root first.
     pub fn stack(&self, sample: &Sample) -> Vec<&Frame> {
         sample.stack.iter().filter_map(|&index| self.frames.get(index)).collect()
+    }
+
+    /// The thread that the flight recorder names as the issuer of these calls.
+    pub(crate) fn issuer(&self, kind: &CallKind) -> Option<&Thread> {
+        self.threads.get(kind.thread?)
+    }
+
+    pub(crate) fn issues_collectives(&self, thread: &Thread) -> bool {
+        let kinds = self.recorder.history().into_iter().flat_map(|history| &history.kinds);
+        kinds.filter_map(|kind| self.issuer(kind)).any(|issuer| std::ptr::eq(issuer, thread))
     }
 
     /// Makes all text short and safe to show. It comes from a job's memory, or from a file.
@@ -136,7 +145,7 @@ impl Reading {
         }
         let mut names = vec![&mut self.python];
         names.extend(self.threads.iter_mut().map(|thread| &mut thread.name));
-        names.extend(self.children.iter_mut().map(|child| &mut child.name));
+        names.extend(self.children.iter_mut().map(|child| &mut child.main.name));
         for KernelThread { name, state, kernel_wait } in &mut self.kernel_threads {
             names.extend([name, state, kernel_wait]);
         }

@@ -60,12 +60,16 @@ impl Rhythm {
 /// The time after which the calls of one kind repeat. A step may have several, at uneven distances.
 fn period(times: &[i64]) -> Option<f64> {
     let longest = MAX_STRIDE.min((times.len() - 1) / 2);
-    let first = (1..=longest).find(|&stride| is_even(&spans(times, stride)))?;
-    // More than half a burst already spans one gap most of the time, but only a whole one always does.
     let scatter = |&stride: &usize| {
         let spans = spans(times, stride);
         spans.iter().map(|span| (span - spans[spans.len() / 2]).abs()).sum::<f64>() / spans.len() as f64
     };
+    // Several uneven steps are more even than one too, but their sum scatters more. A burst's gaps cancel out.
+    let is_step = |&stride: &usize| {
+        is_even(&spans(times, stride)) && (stride == 1 || scatter(&stride) < scatter(&1) / 2.0)
+    };
+    let first = (1..=longest).find(is_step).or(Some(1).filter(|_| !has_bursts(&spans(times, 1))))?;
+    // More than half a burst already spans one gap most of the time, but only a whole one always does.
     let stride = (first..=longest.min(2 * first - 1)).min_by(|a, b| scatter(a).total_cmp(&scatter(b)))?;
     let starts = times.iter().rev().step_by(stride).take(LATEST_STEPS + 1);
     median(starts.tuple_windows().map(|(&later, &earlier)| seconds_between(earlier, later)))
@@ -79,8 +83,12 @@ fn spans(times: &[i64], stride: usize) -> Vec<f64> {
     spans.sorted_by(f64::total_cmp).collect()
 }
 
-/// Within a burst the distances are even too, but the gaps between bursts then take most of the time.
 fn is_even(spans: &[f64]) -> bool {
+    spans[spans.len() * 3 / 4] <= 1.6 * spans[spans.len() / 4] && !has_bursts(spans)
+}
+
+/// Within a burst the distances are even too, but the gaps between bursts then take most of the time.
+fn has_bursts(spans: &[f64]) -> bool {
     let (middle, mean) = (spans[spans.len() / 2], spans.iter().sum::<f64>() / spans.len() as f64);
-    middle > 0.0 && spans[spans.len() * 3 / 4] <= 1.6 * spans[spans.len() / 4] && mean <= 2.0 * middle
+    middle <= 0.0 || mean > 2.0 * middle
 }

@@ -108,15 +108,6 @@ impl Activity {
         matches!(self, Self::Communication | Self::Backward | Self::Device)
     }
 
-    /// Whether it is held by something of its own, which no other rank could end.
-    pub(crate) fn is_own_obstacle(self) -> bool {
-        use Activity::{Checkpoint, Child, Exiting, FileRead, FileWrite, Loader, PageFault, Pipe, Stopped};
-        matches!(
-            self,
-            Loader | Checkpoint | FileRead | FileWrite | Pipe | Child | PageFault | Exiting | Stopped
-        )
-    }
-
     /// Whether a child process or another thread may be what it waits for.
     pub(crate) fn may_wait_for_helper(self) -> bool {
         use Activity::{Checkpoint, Child, Compiling, Exiting, Loader, Lock, Pipe, Queue};
@@ -140,7 +131,7 @@ impl Activity {
             Self::Pipe => "waiting on a pipe",
             Self::Requests => "waiting for requests",
             Self::Queue => "waiting on a queue",
-            Self::Lock => "waiting for a lock",
+            Self::Lock => "waiting for a lock or a result",
             Self::Sleep => "sleeping",
             Self::Child => "waiting for a child process",
             Self::PageFault => "waiting for a page of memory",
@@ -181,7 +172,7 @@ fn is_compiler(frame: &Frame) -> bool {
     .any(|file| frame.is_in_torch(file))
 }
 
-fn is_server_loop(frame: &Frame) -> bool {
+pub(super) fn is_server_loop(frame: &Frame) -> bool {
     matches!(frame.name(), "serve_forever" | "accept")
         || frame.file.contains("/asyncio/")
         || frame.file.contains("/zmq/")

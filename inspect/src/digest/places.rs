@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::activity::Activity;
 use crate::frame::{Frame, deepest_users};
-use crate::reading::{Reading, Sample, Thread};
+use crate::reading::{Reading, Sample, Thread, Wait};
 
 const MAX_PLACES: usize = 48;
 
@@ -16,6 +16,8 @@ pub struct Place {
     /// The deepest frame of the user's own code, or else the deepest of all. Empty without stacks.
     pub location: String,
     pub activity: Activity,
+    /// What the kernel most often had it wait for there.
+    pub wait: Wait,
     /// The innermost library function that was most often below it, as `barrier`.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub call: String,
@@ -31,7 +33,7 @@ pub fn working_thread(reading: &Reading) -> Option<&Thread> {
     let in_torch =
         |thread: &Thread| count(thread, &|stack| stack.iter().any(|frame| frame.path_in_torch().is_some()));
     let (main, others) = reading.threads.split_first()?;
-    if main.issues_collectives || has_own_code(main) && in_torch(main) > 0 {
+    if reading.issues_collectives(main) || has_own_code(main) && in_torch(main) > 0 {
         return Some(main);
     }
     // A thread that lived for one request does not speak for its process.
@@ -41,8 +43,8 @@ pub fn working_thread(reading: &Reading) -> Option<&Thread> {
             .filter(|thread| has_own_code(thread) && total(&thread.samples) * 2 >= total(&main.samples))
     };
     let by_evidence = lasting()
-        .filter(|thread| thread.issues_collectives || in_torch(thread) > 0)
-        .max_by_key(|thread| (thread.issues_collectives, in_torch(thread)));
+        .filter(|thread| reading.issues_collectives(thread) || in_torch(thread) > 0)
+        .max_by_key(|thread| (reading.issues_collectives(thread), in_torch(thread)));
     let is_exiting = main.samples.first().is_some_and(|usual| activity(reading, usual) == Activity::Exiting);
     by_evidence.or(lasting().next().filter(|_| !has_own_code(main) && !is_exiting)).or(Some(main))
 }
@@ -69,13 +71,10 @@ pub fn places(reading: &Reading, samples: &[Sample]) -> Vec<Place> {
         .iter()
         .into_group_map_by(|sample| (location(&reading.stack(sample)), activity(reading, sample)));
     let place = |((location, activity), samples): (_, Vec<&Sample>)| {
-        let stack = samples
-            .iter()
-            .max_by_key(|sample| sample.count)
-            .map(|usual| reading.stack(usual))
-            .unwrap_or_default();
+        let usual = samples.iter().max_by_key(|sample| sample.count);
+        let (stack, wait) = usual.map(|usual| (reading.stack(usual), usual.wait)).unwrap_or_default();
         let call = stack.last().filter(|frame| !frame.is_users()).map(|frame| frame.name().to_owned());
-        Place { location, activity, call: call.unwrap_or_default(), samples: total(samples) }
+        Place { location, activity, wait, call: call.unwrap_or_default(), samples: total(samples) }
     };
     let all = by_place.into_iter().map(place);
     all.sorted_by(|a, b| (b.samples, &a.location, a.activity).cmp(&(a.samples, &b.location, b.activity)))

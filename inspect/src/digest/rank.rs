@@ -4,21 +4,22 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::activity::Activity;
-use super::places::{Place, location, places, total, working_thread};
+use super::effort::{Effort, Worker};
+use super::helper::Helper;
+use super::places::{Place, places, total, working_thread};
 use super::progress::Progress;
-use crate::frame::{Frame, deepest_users};
-use crate::history::Recorder;
+use super::purpose::Purpose;
+use crate::history::{Call, History, Recorder, seconds_between};
 use crate::inspection::{Inspection, Process, Surroundings};
 use crate::reading::{Reading, Sample, Thread, Wait};
 
 /// Fewer samples do not show that a thread stands still.
 const LEAST_SAMPLES: u32 = 3;
 /// A thread that polls is caught between two polls in up to one sample of this many.
-const STRAY_SAMPLES: u32 = 200;
+const STRAY_SAMPLES: u32 = 1000;
 /// From this use on, a host that spins at one line is waiting for its GPU.
 const BUSY_GPU_PERCENT: f64 = 90.0;
-/// The names of threads and processes that only training has.
-const TRAINING_THREADS: [&str; 2] = ["pt_autograd_", "pt_data_"];
+const MODEL_CODE: [&str; 4] = ["nn/", "optim/", "autograd/", "cuda/graphs.py"];
 const PROCESS_GROUP_THREADS: [&str; 3] = ["pt_gloo", "gloo_tcp", "pt_nccl"];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -39,13 +40,11 @@ pub struct RankDigest {
     pub is_still: bool,
     /// It was seen in a model, an optimizer or a backward pass.
     pub runs_torch: bool,
-    pub io_bytes: u64,
+    pub effort: Effort,
     pub sleeps: u64,
     pub cpu_wait_percent: f64,
     pub sleep_left_seconds: Option<f64>,
-    pub cpu_percent: f64,
-    /// Something in it shows that it trains, and serves no requests.
-    pub trains: bool,
+    pub purpose: Purpose,
     pub has_process_group: bool,
     /// It was forked from a rank, and is no rank itself.
     pub is_leftover: bool,
@@ -55,15 +54,6 @@ pub struct RankDigest {
     /// Why it has no progress.
     pub recorder: Recorder,
     pub stacks_error: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Helper {
-    /// As `process 57 (pt_data_worker)`.
-    pub name: String,
-    pub location: String,
-    pub activity: Activity,
 }
 
 impl RankDigest {
@@ -81,17 +71,16 @@ impl RankDigest {
                 .filter(|place| matches!(place.activity, Activity::Python | Activity::PyTorch));
             running.for_each(|place| place.activity = Activity::Device);
         }
-        let has_thread = |starts: &[&str]| {
-            let names = reading
-                .kernel_threads
-                .iter()
-                .map(|thread| &thread.name)
-                .chain(reading.children.iter().map(|child| &child.name));
-            names.cartesian_product(starts).any(|(name, start)| name.starts_with(start))
-        };
-        let has_frame = |test: fn(&Frame) -> bool| {
-            samples.iter().any(|sample| reading.stack(sample).into_iter().any(test))
-        };
+        let has_group_thread = reading
+            .kernel_threads
+            .iter()
+            .cartesian_product(PROCESS_GROUP_THREADS)
+            .any(|(thread, start)| thread.name.starts_with(start));
+        let runs_torch = samples
+            .iter()
+            .flat_map(|sample| reading.stack(sample))
+            .any(|frame| MODEL_CODE.iter().any(|part| frame.is_in_torch(part)));
+        let activity = places.first().map(|usual| usual.activity).unwrap_or_default();
         let history = reading.recorder.history();
         let digest = Self {
             process: process.clone(),
@@ -100,24 +89,27 @@ impl RankDigest {
             samples: total(samples),
             usual_stack: 0,
             is_still,
-            runs_torch: has_frame(|frame| {
-                ["nn/", "optim/", "autograd/", "cuda/graphs.py"].iter().any(|part| frame.is_in_torch(part))
-            }),
-            io_bytes: thread.map_or(0, |thread| thread.io_bytes),
+            runs_torch,
+            effort: thread
+                .map(|thread| Effort::of(reading, &Worker { thread, activity, is_still, runs_torch }))
+                .unwrap_or_default(),
             sleeps: thread.map_or(0, |thread| thread.sleeps),
             cpu_wait_percent: thread.map_or(0.0, |thread| thread.cpu_wait_percent),
             sleep_left_seconds: thread.and_then(|thread| thread.sleep_left_seconds),
-            cpu_percent: reading.cpu_percent,
-            trains: has_thread(&TRAINING_THREADS) || has_frame(shows_training),
-            has_process_group: reading.rank.is_some()
-                || history.is_some()
-                || has_thread(&PROCESS_GROUP_THREADS),
+            purpose: Purpose::of(reading),
+            has_process_group: reading.rank.is_some() || history.is_some() || has_group_thread,
             is_leftover: reading.is_bare_fork && reading.rank.is_some(),
             helper: thread
                 .filter(|_| places.iter().any(|place| place.activity.may_wait_for_helper()))
-                .and_then(|thread| helper(reading, thread)),
+                .and_then(|thread| Helper::of(reading, thread)),
             places,
-            progress: history.and_then(|history| Progress::of(history, reading.ended_us, reading.seconds)),
+            progress: history.and_then(|history| {
+                Progress::of(
+                    &without_side_threads(history, reading, thread),
+                    reading.ended_us,
+                    reading.seconds,
+                )
+            }),
             recorder: if history.is_some() { Recorder::Unused } else { reading.recorder.clone() },
             stacks_error: reading.stacks_error.clone(),
         };
@@ -125,12 +117,26 @@ impl RankDigest {
     }
 }
 
-fn shows_training(frame: &Frame) -> bool {
-    let file = frame.file.rsplit('/').next().unwrap_or_default();
-    ["utils/data/", "optim/", "autograd/graph.py"].iter().any(|part| frame.is_in_torch(part))
-        || file.contains("train")
-        || frame.name().contains("train") && !frame.name().contains("pretrained")
-        || frame.name() == "fit"
+/// Leaves out the calls of threads that the script has started beside its work, such as a heartbeat. They go on
+/// while the job hangs. A call in which such a thread is stuck stays, since the work may be waiting for it.
+fn without_side_threads(history: &History, reading: &Reading, working: Option<&Thread>) -> History {
+    let is_side_thread = |thread: &Thread| {
+        let root = thread.samples.first().and_then(|usual| reading.stack(usual).first().copied());
+        root.is_some_and(|root| root.is_standard("/threading.py", "_bootstrap"))
+            && working
+                .is_some_and(|working| !std::ptr::eq(working, thread) && reading.issues_collectives(working))
+    };
+    let is_aside =
+        history.kinds.iter().map(|kind| reading.issuer(kind).is_some_and(is_side_thread)).collect_vec();
+    let mut history = history.clone();
+    if is_aside.contains(&true) {
+        let is_new = |call: &Call| seconds_between(call.issued_us, reading.ended_us) <= reading.seconds;
+        history
+            .calls
+            .retain(|call| is_aside.get(call.kind) != Some(&true) || !call.is_finished && !is_new(call));
+        history.issued_meanwhile = history.calls.iter().filter(|call| is_new(call)).count() as u64;
+    }
+    history
 }
 
 /// Whether nearly all samples have one stack, but for the standard library's frames at its end.
@@ -155,40 +161,4 @@ fn stands_still(reading: &Reading, samples: &[Sample]) -> bool {
     all >= LEAST_SAMPLES
         && all - usual <= all.div_ceil(STRAY_SAMPLES).min(all / 10)
         && wait != Some(Wait::Running)
-}
-
-/// Idle loaders and pools have no frame of the user's, so whoever has one is at work, or stuck.
-fn helper(reading: &Reading, working: &Thread) -> Option<Helper> {
-    let describe = |name: String, samples: &[Sample]| {
-        let busy = samples.iter().filter_map(|sample| {
-            let stack = reading.stack(sample);
-            let libraries = if stack.is_empty() { &[] } else { &stack[deepest_users(&stack)? + 1..] };
-            Some(((location(&stack), Activity::of_wait(libraries, sample.wait)), u64::from(sample.count)))
-        });
-        let ((location, activity), count) =
-            busy.into_grouping_map().sum().into_iter().max_by(|a, b| (a.1, &a.0).cmp(&(b.1, &b.0)))?;
-        Some((Helper { name, location, activity }, count))
-    };
-    let children = reading
-        .children
-        .iter()
-        .filter_map(|child| describe(format!("process {} ({})", child.pid, child.name), &child.samples));
-    let others = reading.threads.iter().filter(|thread| !std::ptr::eq(*thread, working));
-    let threads = others.filter_map(|thread| describe(format!("thread {}", thread.name), &thread.samples));
-    // Each kind of helper has an idle state, which explains nothing.
-    let is_idle =
-        |helper: &Helper| matches!(helper.activity, Activity::Requests | Activity::Queue | Activity::Child);
-    let rank = |(helper, count): &(Helper, u64)| {
-        (!helper.location.is_empty(), helper.activity != Activity::Lock, *count)
-    };
-    let best = |all: &mut dyn Iterator<Item = (Helper, u64)>| {
-        all.filter(|(helper, _)| !is_idle(helper)).max_by_key(rank)
-    };
-    let (child, thread) = (best(&mut { children }), best(&mut { threads }));
-    let waits_for_program = working
-        .samples
-        .first()
-        .is_some_and(|usual| matches!(usual.wait, Wait::Child | Wait::Pipe | Wait::Poll | Wait::Sleep));
-    let child = child.filter(|(child, _)| !child.location.is_empty() || waits_for_program);
-    child.or(thread.filter(|(thread, _)| !thread.location.is_empty())).map(|(helper, _)| helper)
 }

@@ -8,7 +8,7 @@ use procfs::process::Stat;
 
 use super::kernel::Task;
 use super::python::Interpreter;
-use super::tally::{Frames, Tally};
+use super::tally::{Frames, State, Tally};
 use super::target::Target;
 use crate::frame::Frame;
 use crate::reading::Child;
@@ -21,7 +21,6 @@ pub struct Descendants(Vec<Descendant>);
 
 struct Descendant {
     target: Target,
-    name: String,
     /// None until the first try to attach.
     interpreter: Option<Result<Interpreter, String>>,
     tally: Tally,
@@ -44,8 +43,11 @@ impl Descendants {
             found.extend(children.remove(&parent.pid).unwrap_or_default());
             next += 1;
         }
-        let descendant =
-            |(target, name)| Descendant { target, name, interpreter: None, tally: Tally::default() };
+        let descendant = |(target, name)| Descendant {
+            target,
+            interpreter: None,
+            tally: Tally::new(name, Some(Task::main(target))),
+        };
         Self(found.into_iter().take(MAX_DESCENDANTS).map(descendant).collect())
     }
 
@@ -57,7 +59,7 @@ impl Descendants {
         for descendant in self.0.iter_mut().filter(|one| one.interpreter.is_none()).take(ATTACHED_IN_A_TURN) {
             descendant.interpreter = Some(Interpreter::attach(descendant.target));
         }
-        for Descendant { target, interpreter, tally, .. } in
+        for Descendant { interpreter, tally, .. } in
             self.0.iter_mut().filter(|one| one.target.stat().is_some())
         {
             let stack = match interpreter {
@@ -68,18 +70,17 @@ impl Descendants {
                 None => None,
             };
             if let Some(stack) = stack {
-                tally.add(frames, own_part(&stack), Task::main(*target).wait(), false);
+                tally.add(frames, own_part(&stack), State { wait: tally.wait(), ..State::default() });
             }
         }
     }
 
-    pub fn finish(&self, frames: &[Frame]) -> Vec<Child> {
+    pub fn finish(&self, frames: &[Frame], seconds: f64) -> Vec<Child> {
         let child = |one: &Descendant| Child {
             pid: Task::main(one.target).inner_id().unwrap_or(one.target.pid),
-            name: one.name.clone(),
-            samples: one.tally.samples(frames),
+            main: one.tally.finish(frames, seconds),
         };
-        self.0.iter().map(child).filter(|child| !child.samples.is_empty()).collect()
+        self.0.iter().map(child).filter(|child| !child.main.samples.is_empty()).collect()
     }
 }
 

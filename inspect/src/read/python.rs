@@ -18,12 +18,14 @@ pub struct Interpreter {
 }
 
 /// One thread at one moment.
+#[derive(Default)]
 pub struct ThreadStack {
     /// Its `pthread_t`.
     pub id: u64,
     /// Its id inside the container. Python 3.10 does not have it.
     pub inner_id: Option<i32>,
     pub name: Option<String>,
+    pub holds_gil: bool,
     /// The root first.
     pub frames: Vec<Frame>,
 }
@@ -65,6 +67,7 @@ impl Interpreter {
                 inner_id: trace.os_thread_id.and_then(|id| id.try_into().ok()),
                 frames: kept.map(|(_, frame)| Frame::new(&frame.filename, &frame.name, frame.line)).collect(),
                 name: trace.thread_name,
+                holds_gil: trace.owns_gil,
             }
         };
         Some(self.spy.get_stack_traces().ok()?.into_iter().rev().take(MAX_THREADS).map(convert).collect())

@@ -10,16 +10,17 @@ use procfs::process::{Stat, StatFlags};
 use super::assignment::{Assignment, Depth};
 use super::collector::CollectorFlag;
 use super::descendants::Descendants;
-use super::kernel::{Task, Usage};
+use super::kernel::Task;
 use super::libraries::{Variables, find_variables};
 use super::python::{Interpreter, ThreadStack};
-use super::tally::{Frames, Tally};
+use super::tally::{Frames, State, Tally};
 use super::target::Target;
 use crate::digest::activity::Activity;
+use crate::digest::effort::SHORT_SLEEP_SECONDS;
 use crate::frame::Frame;
 use crate::history::{Recorder, seconds_between};
 use crate::rank_set::MAX_RANKS;
-use crate::reading::{Reading, Thread, Wait};
+use crate::reading::{Reading, Wait};
 use crate::recorder::Memory;
 use crate::rhythm::Rhythm;
 
@@ -30,6 +31,8 @@ const MAX_WATCHED: usize = 8;
 const DESCENDANTS_INTERVAL: Duration = Duration::from_millis(100);
 /// A hang that the recorder shows is sampled for this long, and at least this often.
 const CLEAR_AFTER: (Duration, u32) = (Duration::from_millis(700), 8);
+/// A thread that sends through a full buffer wakes only now and then, so it is watched for longer.
+const CLEAR_ON_SOCKET_AFTER: Duration = Duration::from_millis(1600);
 /// A silence must be this much longer than what counts as a hang, so that every rank agrees on it.
 const CLEAR_FACTOR: f64 = 1.5;
 
@@ -44,6 +47,8 @@ pub struct Sampler<'a> {
     first_count: u64,
     /// From when on the recorder's silence is clearly a hang, in microseconds of the wall clock.
     hung_from_us: Option<i64>,
+    /// For how long it is sampled even then.
+    clear_after: Duration,
     samples: u32,
     frames: Frames,
     threads: Vec<SampledThread>,
@@ -52,12 +57,9 @@ pub struct Sampler<'a> {
 
 struct SampledThread {
     id: u64,
-    name: String,
-    /// With its usage when it was first seen.
-    task: Option<(Task, Usage)>,
     tally: Tally,
-    /// It has been seen in PyTorch at more than one stack.
-    works: bool,
+    /// It has been seen in a model at more than one stack.
+    runs_model: bool,
     last_stack: Vec<Frame>,
 }
 
@@ -69,8 +71,9 @@ impl<'a> Sampler<'a> {
             if assignment.depth == Depth::Stacks { Variables::default() } else { find_variables(target) };
         let roots = variables.recorders.unwrap_or_default();
         let first_count = roots.count(&target);
-        let hung_from_us =
-            (assignment.depth == Depth::UntilClear).then(|| hung_from_us(&roots.read(&target).recorder));
+        let recorder =
+            if assignment.depth == Depth::UntilClear { roots.read(&target, &[]) } else { Recorder::Unused };
+        let wait = Task::main(target).wait();
         Some(Self {
             assignment,
             target,
@@ -80,7 +83,8 @@ impl<'a> Sampler<'a> {
             began: Instant::now(),
             first_stat: target.stat()?,
             first_count,
-            hung_from_us: hung_from_us.flatten(),
+            hung_from_us: hung_from_us(&recorder, wait),
+            clear_after: if wait == Wait::Socket { CLEAR_ON_SOCKET_AFTER } else { CLEAR_AFTER.0 },
             samples: 0,
             frames: Frames::default(),
             threads: Vec::new(),
@@ -99,9 +103,9 @@ impl<'a> Sampler<'a> {
     /// A process that goes on with PyTorch's work is sampled to the end: CUDA graphs leave no record.
     fn is_clearly_hung(&self) -> bool {
         self.hung_from_us.is_some_and(|time| now_us() >= time)
-            && self.began.elapsed() >= CLEAR_AFTER.0
+            && self.began.elapsed() >= self.clear_after
             && self.samples >= CLEAR_AFTER.1
-            && !self.threads.iter().any(|thread| thread.works)
+            && !self.threads.iter().any(|thread| thread.runs_model)
             && self.descendants.as_ref().is_none_or(|(descendants, _)| descendants.are_all_attached())
             && self.count() == self.first_count
     }
@@ -115,7 +119,7 @@ impl<'a> Sampler<'a> {
         let stacks = match &mut self.python {
             Ok(python) => python.sample().unwrap_or_default(),
             // The kernel's state still says something.
-            Err(_) => vec![ThreadStack { id: 0, inner_id: None, name: None, frames: Vec::new() }],
+            Err(_) => vec![ThreadStack::default()],
         };
         let is_collecting = self.collector.is_some_and(|flag| flag.is_set(self.target));
         let (mut tasks, mut watched, mut waits_for_child) = (None, 0, false);
@@ -124,15 +128,20 @@ impl<'a> Sampler<'a> {
             let Some(index) = self.index_of(&stack, is_main, &mut tasks) else { continue };
             let thread = &mut self.threads[index];
             let is_watched = is_main || watched < MAX_WATCHED && stack.frames.iter().any(Frame::is_users);
-            let wait = thread.task.filter(|_| is_watched).map_or(Wait::Unknown, |(task, _)| task.wait());
+            let wait = if is_watched { thread.tally.wait() } else { Wait::Unknown };
             if is_watched {
                 watched += 1;
                 let activity = Activity::of(&stack.frames.iter().collect_vec(), wait, false);
                 waits_for_child |= wait != Wait::Running && activity.may_wait_for_helper();
                 let has_moved = !thread.last_stack.is_empty() && thread.last_stack != stack.frames;
-                thread.works |= has_moved && stack.frames.iter().any(|frame| frame.is_in_torch("nn/"));
+                thread.runs_model |= has_moved && stack.frames.iter().any(|frame| frame.is_in_torch("nn/"));
             }
-            thread.tally.add(&mut self.frames, &stack.frames, wait, is_collecting && wait == Wait::Running);
+            let is_collecting = is_collecting && wait == Wait::Running;
+            thread.tally.add(
+                &mut self.frames,
+                &stack.frames,
+                State { wait, is_collecting, holds_gil: stack.holds_gil },
+            );
             thread.last_stack = stack.frames;
         }
         if waits_for_child && self.assignment.depth != Depth::Stacks {
@@ -160,10 +169,8 @@ impl<'a> Sampler<'a> {
         };
         self.threads.push(SampledThread {
             id: stack.id,
-            name: stack.name.clone().unwrap_or_default(),
-            task: task.map(|task| (task, task.usage())),
-            tally: Tally::default(),
-            works: false,
+            tally: Tally::new(stack.name.clone().unwrap_or_default(), task),
+            runs_model: false,
             last_stack: Vec::new(),
         });
         Some(self.threads.len() - 1)
@@ -181,17 +188,14 @@ impl<'a> Sampler<'a> {
     /// None if the process has ended.
     pub fn finish(self, ticks_per_second: u64) -> Option<Reading> {
         let (target, seconds, ended_us) = (self.target, self.began.elapsed().as_secs_f64(), now_us());
-        let contents = self.variables.recorders.map(|roots| roots.read(&target));
-        let (mut recorder, issuers) =
-            contents.map_or((Recorder::NotFound, [].into()), |found| (found.recorder, found.threads));
+        let ids = self.threads.iter().map(|thread| thread.id).collect_vec();
+        let mut recorder =
+            self.variables.recorders.map_or(Recorder::NotFound, |roots| roots.read(&target, &ids));
         if let Recorder::Read(history) = &mut recorder {
             history.issued_meanwhile = self.count().abs_diff(self.first_count);
         }
         let frames = self.frames.table.items();
-        let threads = self.threads.iter().map(|thread| Thread {
-            issues_collectives: issuers.contains(&thread.id),
-            ..thread.finish(frames, seconds)
-        });
+        let threads = self.threads.iter().map(|thread| thread.tally.finish(frames, seconds));
         let rank = self.variables.rank.and_then(|address| i32::try_from(target.word(address)?).ok());
         let mut reading = Reading {
             ended_us,
@@ -204,7 +208,7 @@ impl<'a> Sampler<'a> {
             children: self
                 .descendants
                 .as_ref()
-                .map(|(descendants, _)| descendants.finish(frames))
+                .map(|(descendants, _)| descendants.finish(frames, seconds))
                 .unwrap_or_default(),
             recorder,
             frames: self.frames.table.into_items(),
@@ -220,28 +224,13 @@ impl<'a> Sampler<'a> {
     }
 }
 
-impl SampledThread {
-    fn finish(&self, frames: &[Frame], seconds: f64) -> Thread {
-        let (before, after) = self.task.map(|(task, before)| (before, task.usage())).unwrap_or_default();
-        Thread {
-            name: self.name.clone(),
-            issues_collectives: false,
-            samples: self.tally.samples(frames),
-            io_bytes: after.io_bytes.saturating_sub(before.io_bytes),
-            sleeps: after.sleeps.saturating_sub(before.sleeps),
-            cpu_wait_percent: share(after.cpu_wait.saturating_sub(before.cpu_wait).as_secs_f64(), seconds),
-            sleep_left_seconds: self
-                .task
-                .and_then(|(task, _)| task.sleep_left())
-                .map(|left| left.as_secs_f64()),
-        }
-    }
-}
-
-fn hung_from_us(recorder: &Recorder) -> Option<i64> {
+/// One sleep can be part of the program, so a process that sleeps is given longer.
+fn hung_from_us(recorder: &Recorder, wait: Wait) -> Option<i64> {
     let history = recorder.history()?;
     let (newest, now) = (history.calls.last()?.issued_us, now_us());
-    let still_to_wait = Rhythm::of(history)?.patience_seconds() * CLEAR_FACTOR - seconds_between(newest, now);
+    let least = if wait == Wait::Sleep { SHORT_SLEEP_SECONDS } else { 0.0 };
+    let patience = (Rhythm::of(history)?.patience_seconds() * CLEAR_FACTOR).max(least);
+    let still_to_wait = patience - seconds_between(newest, now);
     now.checked_add(Duration::try_from_secs_f64(still_to_wait.max(0.0)).ok()?.as_micros().try_into().ok()?)
 }
 

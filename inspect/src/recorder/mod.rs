@@ -10,4 +10,4 @@ mod ring;
 mod roots;
 
 pub use memory::{Image, Memory};
-pub use roots::{Contents, Roots};
+pub use roots::Roots;

@@ -1,7 +1,5 @@
 //! From the addresses of PyTorch's symbols to one history of all of a process's recorders.
 
-use std::collections::BTreeSet;
-
 use itertools::Itertools;
 
 use super::groups;
@@ -29,12 +27,6 @@ pub struct Roots {
     pub registry: Option<u64>,
 }
 
-pub struct Contents {
-    pub recorder: Recorder,
-    /// The `pthread_t` of each thread that has issued a call.
-    pub threads: BTreeSet<u64>,
-}
-
 impl Roots {
     /// Each recorder that exists, and whether it is that of `ProcessGroupNCCL`.
     fn recorders(&self, memory: &impl Memory) -> Vec<(u64, bool)> {
@@ -60,9 +52,10 @@ impl Roots {
         headers.fold(0, |count, header| count.saturating_add(header.count))
     }
 
-    pub fn read(&self, memory: &impl Memory) -> Contents {
+    /// `threads` has the `pthread_t` of each Python thread.
+    pub fn read(&self, memory: &impl Memory, threads: &[u64]) -> Recorder {
         let (mut groups, mut kinds, mut calls) = (Interner::default(), Interner::default(), Vec::new());
-        let (mut threads, mut highest_rank, mut why_none) = (BTreeSet::new(), None, Recorder::Unused);
+        let (mut highest_rank, mut why_none) = (None, Recorder::Unused);
         for (recorder, is_nccls) in self.recorders(memory) {
             let header = Header::read(memory, recorder);
             if let Some(header) = header.filter(|header| header.is_empty()) {
@@ -73,12 +66,12 @@ impl Roots {
             }
             // One backend's calls without another's would make a moving job look still.
             let Some((layout, entries)) = (0..TRIES).find_map(|_| ring::entries(memory, recorder)) else {
-                return Contents { recorder: Recorder::UnknownLayout, threads: BTreeSet::new() };
+                return Recorder::UnknownLayout;
             };
             let members = groups::members(memory, recorder.wrapping_add(RING + layout.groups_after_ring));
             highest_rank = highest_rank.max(members.values().filter_map(|ranks| ranks.iter().last()).max());
             for entry in entries {
-                threads.extend(entry.thread);
+                let thread = threads.iter().position(|&thread| Some(thread) == entry.thread);
                 let group = groups.index(Group {
                     members: members.get(&entry.group_name).cloned().unwrap_or_default(),
                     backend: entry.backend,
@@ -87,7 +80,7 @@ impl Roots {
                 });
                 let ring::Entry { operation, shape, is_point_to_point, number, issued_us, .. } = entry;
                 calls.push(Call {
-                    kind: kinds.index(CallKind { group, operation, shape, is_point_to_point }),
+                    kind: kinds.index(CallKind { group, operation, shape, is_point_to_point, thread }),
                     number,
                     issued_us,
                     // NCCL never retires the members of a batch, which have no event. The batch has an entry too.
@@ -103,9 +96,6 @@ impl Roots {
             highest_rank,
             issued_meanwhile: 0,
         };
-        Contents {
-            recorder: if history.calls.is_empty() { why_none } else { Recorder::Read(history) },
-            threads,
-        }
+        if history.calls.is_empty() { why_none } else { Recorder::Read(history) }
     }
 }

@@ -47,7 +47,7 @@ pub fn speedscope(inspections: &[Inspection]) -> Value {
             );
         }
         for child in &reading.children {
-            add(false, format!("process {} ({})", child.pid, child.name), &child.samples);
+            add(false, format!("process {} ({})", child.pid, child.main.name), &child.main.samples);
         }
     }
     profiles.sort_by_key(|(is_other, _)| *is_other);

@@ -54,6 +54,7 @@ impl Made {
             stack: (first..reading.frames.len()).collect(),
             wait,
             is_collecting: false,
+            holds_gil: true,
             count,
         });
         self
@@ -100,8 +101,9 @@ impl Made {
         let kind = CallKind {
             group,
             operation: operation.into(),
-            shape: vec![4096],
+            shape: vec![64, 64],
             is_point_to_point: operation.starts_with("recv"),
+            thread: Some(0),
         };
         let issued_us =
             NOW_US - i64::try_from(std::time::Duration::from_secs_f64(seconds_ago).as_micros()).unwrap();

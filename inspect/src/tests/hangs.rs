@@ -178,7 +178,7 @@ fn a_rank_that_writes_evaluates_or_sleeps_briefly_pauses_the_job_and_is_still_na
         let report = verdict([working].into_iter().chain((1..4).map(|number| waiting_on_gpu(number, &all))));
         assert_eq!((report.motion, &report.hang), (Motion::Paused, &None));
         assert!(
-            report.verdict.starts_with("The job has been paused for 5m12s. Rank 0 holds it up: it is"),
+            report.verdict.starts_with("The job has taken no step for 5m12s. Rank 0 holds it up: it is"),
             "{}",
             report.verdict
         );

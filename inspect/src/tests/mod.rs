@@ -5,4 +5,5 @@ mod fixture;
 mod hangs;
 mod moving;
 mod output;
+mod patience;
 mod recorder;

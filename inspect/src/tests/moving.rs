@@ -137,3 +137,17 @@ fn the_step_is_the_period_of_the_collectives_also_with_many_equal_ones_in_it() {
         assert!((step - 2.0).abs() < 0.001, "{calls_in_a_step} calls: {step}");
     }
 }
+
+#[test]
+fn steps_of_uneven_length_are_not_taken_in_pairs() {
+    let mut random = fastrand::Rng::with_seed(3);
+    for _ in 0..20 {
+        let (all, mut age) = (world(2), 100.0);
+        let made = (0..30).fold(rank(0), |made, _| {
+            age -= 1.0 + 2.0 * random.f64();
+            made.issued(("0", &all), "all_reduce", age, true)
+        });
+        let step = Rhythm::of(made.0.reading.recorder.history().unwrap()).unwrap().step_seconds.unwrap();
+        assert!((1.3..2.7).contains(&step), "{step}");
+    }
+}

@@ -58,7 +58,7 @@ fn each_releases_ring_is_read_before_and_after_it_has_gone_round() {
     for (release, count) in
         RELEASES.into_iter().flat_map(|release| [(release, 3), (release, 8), (release, 21)])
     {
-        let recorder = ROOTS.read(&Image(&memory(release, count))).recorder;
+        let recorder = ROOTS.read(&Image(&memory(release, count)), &[]);
         let history = recorder.history().unwrap();
         let calls: Vec<_> = history.calls.iter().map(|call| (call.number, call.is_finished)).collect();
         // A full ring's oldest entry may be the one that is being replaced.
@@ -79,7 +79,7 @@ fn each_releases_ring_is_read_before_and_after_it_has_gone_round() {
 #[test]
 fn a_layout_that_is_not_known_is_refused() {
     for release in [(520, 8, 512), (512, 0, 504)] {
-        assert_eq!(ROOTS.read(&Image(&memory(release, 5))).recorder, Recorder::UnknownLayout, "{release:?}");
+        assert_eq!(ROOTS.read(&Image(&memory(release, 5)), &[]), Recorder::UnknownLayout, "{release:?}");
     }
 }
 
@@ -95,8 +95,7 @@ fn damaged_memory_gives_a_bounded_history_or_none() {
         let roots = Roots { registry: Some(BASE + random.u64(..128)), ..ROOTS };
         assert!(
             roots
-                .read(&Image(&bytes))
-                .recorder
+                .read(&Image(&bytes), &[])
                 .history()
                 .is_none_or(|history| history.calls.len() <= 2 * CAPACITY)
         );

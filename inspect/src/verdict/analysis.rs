@@ -112,7 +112,7 @@ fn of_moving_job<'a>(
     };
     let alike = match (ranks.len(), comparison.is_conclusive && is_whole) {
         (1, _) => "",
-        (_, true) => " No rank's host holds the others up.",
+        (_, true) => " No rank's Python code holds the others up.",
         (_, false) => " No rank stands out, though a small delay would not show.",
     };
     let mostly = report.time.first().filter(|most| !most.location.is_empty());

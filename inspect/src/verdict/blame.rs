@@ -97,18 +97,6 @@ fn collective(rank: Rank<'_>) -> Option<Pending<'_>> {
 }
 
 pub fn blame<'a>(ranks: &[Rank<'a>], waits: &[Waiters<'a>], absence: &Absence<'a>) -> Blame<'a> {
-    let stopped =
-        ranks.iter().copied().filter(|rank| rank.usual().activity == Activity::Stopped).collect_vec();
-    if !stopped.is_empty() {
-        return Blame::Ranks(stopped);
-    }
-    // The peers of a dead rank often fail and begin to exit, and are its victims all the same.
-    if !waits.is_empty() && !absence.gone.is_empty() {
-        return Blame::Absent(absence.gone.keys().copied().collect());
-    }
-    if let Some(sides) = waits.iter().find_map(mismatch) {
-        return Blame::Mismatch(sides);
-    }
     let free = |ranks: &mut dyn Iterator<Item = &Rank<'a>>| {
         ranks
             .copied()
@@ -118,6 +106,17 @@ pub fn blame<'a>(ranks: &[Rank<'a>], waits: &[Waiters<'a>], absence: &Absence<'a
             .collect_vec()
     };
     let awaited = free(&mut waits.iter().flat_map(|waiters| &waiters.awaited));
+    let stopped = ranks.iter().filter(|rank| rank.usual().activity == Activity::Stopped).collect_vec();
+    if !stopped.is_empty() {
+        return Blame::Ranks(free(&mut stopped.into_iter().chain(&awaited)));
+    }
+    // The peers of a dead rank often fail and begin to exit, and are its victims all the same.
+    if !waits.is_empty() && !absence.gone.is_empty() {
+        return Blame::Absent(absence.gone.keys().copied().collect());
+    }
+    if let Some(sides) = waits.iter().find_map(mismatch) {
+        return Blame::Mismatch(sides);
+    }
     if !awaited.is_empty() {
         let are_all_recorded = waits.iter().all(|waiters| collective(waiters.ranks[0]).is_some());
         return Blame::Ranks(if are_all_recorded { awaited } else { likeliest(awaited) });

@@ -25,7 +25,7 @@ fn no_recorder(ranks: &[Rank<'_>]) -> Option<Finding> {
     let (why, next_step) = match without.first()?.recorder {
         Recorder::Off => (
             "is turned off",
-            "Set TORCH_NCCL_TRACE_BUFFER_SIZE=2000, as PyTorch does by itself from 2.11 on.",
+            "Set TORCH_NCCL_TRACE_BUFFER_SIZE=2000, which covers Gloo too. It is the default from PyTorch 2.11 on.",
         ),
         Recorder::NotFound => (
             "cannot be found, since PyTorch's libraries have no symbols or cannot be opened",

@@ -85,7 +85,7 @@ fn spent(
         activity.words(),
         at(&place.location)
     );
-    let evidence = [Some(own), helper(rank, place)].into_iter().flatten().join(" ");
+    let evidence = [Some(own), helper("Its", rank, place)].into_iter().flatten().join(" ");
     Some(concerning(
         Finding { percent: Some(rounded(percent)), ..finding(kind, title, evidence, advice) },
         &[],

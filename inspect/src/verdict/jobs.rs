@@ -27,7 +27,7 @@ pub fn split(all: Vec<Rank<'_>>) -> Vec<Job<'_>> {
     }
     // Before there is a process group, a rank that has not arrived shows only by its neighbours that wait for it.
     let is_starting =
-        |rank: &&Rank<'_>| !rank.has_process_group && rank.usual().activity == Activity::Communication;
+        |rank: &&Rank<'_>| rank.progress.is_none() && rank.usual().activity == Activity::Communication;
     let starting: HashSet<_> = ranks.iter().filter(is_starting).map(|&rank| container(rank)).collect();
     let takes_part = |&rank: &Rank<'_>| {
         rank.has_process_group
@@ -46,7 +46,7 @@ pub fn split(all: Vec<Rank<'_>>) -> Vec<Job<'_>> {
     // A launcher can have the rank of its pod in its environment, and no process group.
     let joined = ranks
         .iter()
-        .filter(|rank| rank.has_process_group)
+        .filter(|rank| rank.has_process_group && rank.number().is_some())
         .map(|rank| (rank.process.job, rank.number()))
         .counts();
     ranks.retain(|rank| rank.has_process_group || !joined.contains_key(&(rank.process.job, rank.number())));

@@ -3,6 +3,7 @@
 mod absence;
 pub mod analysis;
 mod blame;
+mod blame_wording;
 mod caveats;
 mod costs;
 mod jobs;
@@ -12,4 +13,5 @@ mod rank;
 mod stall_wording;
 mod straggler_wording;
 mod stragglers;
+mod wait_wording;
 mod words;

@@ -3,22 +3,27 @@
 use std::ops::Deref;
 
 use crate::digest::activity::Activity;
+use crate::digest::effort::{Effort, SHORT_SLEEP_SECONDS};
 use crate::digest::node::Digest;
 use crate::digest::places::Place;
 use crate::digest::rank::RankDigest;
 use crate::frame::Frame;
 use crate::history::{Call, CallKind, Group, History};
+use crate::reading::Wait;
 use crate::rhythm::Rhythm;
 
-/// A thread that moves more bytes than this in a second is getting somewhere.
-const WORKING_BYTES_PER_SECOND: f64 = 20_000.0;
-/// One sleep of up to this length is part of the program.
-const SHORT_SLEEP_SECONDS: f64 = 30.0;
-/// A process that uses less of a core than this does nothing.
-const QUIET_CPU_PERCENT: f64 = 3.0;
+/// A GPU that is used less than this does nothing.
+const QUIET_GPU_PERCENT: f64 = 5.0;
+/// A kernel that waits for other ranks shows at least this use, at less than this share of the GPU's power limit.
+const WAITING_KERNEL: (f64, f64) = (90.0, 0.4);
 
-static NOWHERE: Place =
-    Place { location: String::new(), activity: Activity::Unknown, call: String::new(), samples: 0 };
+static NOWHERE: Place = Place {
+    location: String::new(),
+    activity: Activity::Unknown,
+    wait: Wait::Unknown,
+    call: String::new(),
+    samples: 0,
+};
 
 #[derive(Clone, Copy)]
 pub struct Rank<'a> {
@@ -124,7 +129,7 @@ impl<'a> Rank<'a> {
     /// Whether it was waiting for other ranks during the whole inspection.
     pub fn is_held(self) -> bool {
         let activity = self.usual().activity;
-        if self.has_issued_meanwhile() || activity.is_own_obstacle() {
+        if self.has_issued_meanwhile() || self.has_own_obstacle() {
             return false;
         }
         if self.pending().is_some() {
@@ -136,34 +141,49 @@ impl<'a> Rank<'a> {
             && (activity == Activity::Communication || activity.waits_for_others() && self.progress.is_none())
     }
 
-    /// Whether it shows that it is getting somewhere, in a job that has been silent for this long.
-    pub fn is_at_work(self, silent_seconds: f64) -> bool {
-        let is_long_task =
-            matches!(self.usual().activity, Activity::Checkpoint | Activity::Compiling | Activity::Importing);
-        let has_busy_helper = self
-            .helper
-            .as_ref()
-            .is_some_and(|helper| matches!(helper.activity, Activity::Python | Activity::PyTorch));
+    /// Whether it is held by something of its own, which no other rank could end.
+    fn has_own_obstacle(self) -> bool {
+        let Place { activity, wait, .. } = self.usual();
+        matches!(
+            wait,
+            Wait::FileRead | Wait::FileWrite | Wait::Pipe | Wait::Child | Wait::PageFault | Wait::Stopped
+        ) || matches!((activity, wait), (Activity::Exiting, _) | (Activity::Loader, Wait::Poll))
+    }
+
+    /// Whether one of its GPUs runs kernels that need not be waiting.
+    pub fn has_working_gpu(self) -> bool {
+        self.surroundings.gpus.iter().any(|gpu| {
+            let used = gpu.utilization_percent.unwrap_or(0.0);
+            let has_low_power = gpu
+                .power_watts
+                .zip(gpu.power_limit_watts)
+                .is_some_and(|(watts, limit)| watts < WAITING_KERNEL.1 * limit);
+            used >= QUIET_GPU_PERCENT && !(used >= WAITING_KERNEL.0 && has_low_power)
+        })
+    }
+
+    /// How far it shows that it is getting somewhere, in a job that has been silent for this long.
+    pub fn effort_after(self, silent_seconds: f64) -> Effort {
         let is_in_short_sleep = self.sleeps <= 1
             && self.sleep_left_seconds.is_some_and(|left| left + silent_seconds <= SHORT_SLEEP_SECONDS);
-        self.has_issued_meanwhile()
-            || self.runs_torch && !self.is_still
-            || self.io_bytes as f64 >= WORKING_BYTES_PER_SECOND * self.seconds.max(1.0)
-            || is_long_task
-                && (self.io_bytes > 0 || !self.is_still || has_busy_helper || self.cpu_percent >= 50.0)
-            || is_in_short_sleep
+        if self.has_issued_meanwhile() {
+            Effort::Evident
+        } else if is_in_short_sleep || self.has_working_gpu() {
+            self.effort.max(Effort::Possible)
+        } else {
+            self.effort
+        }
     }
 
     /// Whether it sleeps until something outside it happens, and nothing of it runs. No long step looks so.
     pub fn is_blocked(self) -> bool {
-        let runs_or_sleeps =
-            |activity| matches!(activity, Activity::Python | Activity::PyTorch | Activity::Sleep);
-        let is_in_long_sleep = self.sleep_left_seconds.is_some_and(|left| left > SHORT_SLEEP_SECONDS);
-        let activity = self.usual().activity;
-        self.is_still
-            && self.cpu_percent < QUIET_CPU_PERCENT
-            && !self.surroundings.has_busy_gpu(QUIET_CPU_PERCENT)
-            && (is_in_long_sleep || self.sleep_left_seconds.is_none() && !runs_or_sleeps(activity))
-            && self.helper.as_ref().is_none_or(|helper| !runs_or_sleeps(helper.activity))
+        let waits = match self.sleep_left_seconds {
+            Some(left) => left > SHORT_SLEEP_SECONDS,
+            None => !matches!(self.usual().wait, Wait::Running | Wait::Sleep),
+        };
+        waits
+            && self.is_still
+            && self.effort == Effort::Absent
+            && !self.surroundings.has_busy_gpu(QUIET_GPU_PERCENT)
     }
 }

@@ -1,54 +1,30 @@
-//! Words for a job that does not move, and its culprits.
+//! Words for a job that does not move: for how long, and what is left to the user's judgement.
 
 use gputrace_analysis::FindingKind;
-use gputrace_analysis::render::{capitalized, counted};
-use itertools::Itertools;
 
 use super::absence::Absence;
-use super::blame::{Blame, Waiters};
+use super::blame::Blame;
+use super::blame_wording::{Account, account};
 use super::motion::{PATIENCE_WITHOUT_RHYTHM, Stall};
 use super::rank::Rank;
-use super::words::{
-    Statement, at, call, concerning, doing, duration, finding, form, helper, names, numbered,
-    subject_with_place, whereabouts,
-};
+use super::words::{Statement, concerning, duration, finding};
 use crate::digest::activity::Activity;
-use crate::report::{Culprit, Hang, Motion};
+use crate::digest::effort::Effort;
+use crate::report::{Hang, Motion};
 
 const MAX_CULPRITS: usize = 32;
-/// Of culprits that differ, and of places in which ranks wait.
-const MAX_LINES: usize = 4;
-
-/// What is said of the blame.
-#[derive(Default)]
-struct Account {
-    /// A sentence without its full stop.
-    accusation: String,
-    /// What the one-line verdict adds to it.
-    clause: String,
-    details: Vec<String>,
-    culprits: Vec<Culprit>,
-    next_step: &'static str,
-}
 
 pub fn word(stall: &Stall<'_>, ranks: &[Rank<'_>], absence: &Absence<'_>) -> (Statement, Option<Hang>) {
     let time = duration(stall.seconds);
-    let account = match &stall.blame {
-        Blame::Ranks(culprits) => of_ranks(stall, culprits, ranks.len()),
-        Blame::Absent(numbers) => of_absent(stall, numbers, absence, ranks.len()),
-        Blame::Mismatch(sides) | Blame::Deadlock(sides) => of_sides(&stall.blame, sides),
-        Blame::Devices(culprits) => of_devices(stall, culprits, ranks.len()),
-        Blame::Nobody => of_nobody(stall, ranks, absence),
-    };
     let opening = match (stall.motion, stall.is_measured) {
-        (Motion::Idle, _) => "The job is idle, as a server with no requests is".to_owned(),
-        (Motion::Unclear, _) => format!("Nothing moved for {time}, which one long step would explain"),
+        (Motion::Idle, _) => "The job is idle: it waits for requests".to_owned(),
+        (Motion::Unclear, _) => format!("No step was seen for {time}, which need not be a hang"),
         (Motion::Hung, true) => format!("The job has not moved for {time}"),
         (Motion::Hung, false) => format!("The job has not moved in the {time} that it was watched"),
-        (_, true) => format!("The job has been paused for {time}"),
-        (_, false) => format!("The job was paused during the {time} that it was watched"),
+        (_, true) => format!("The job has taken no step for {time}"),
+        (_, false) => format!("The job took no step in the {time} that it was watched"),
     };
-    let Account { accusation, clause, mut details, mut culprits, next_step } = account;
+    let Account { accusation, clause, mut details, mut culprits, next_step } = account(stall, ranks, absence);
     let (headline, verdict) = match stall.motion {
         Motion::Hung | Motion::Paused => {
             (format!("{opening}. {accusation}."), format!("{opening}. {accusation}{clause}."))
@@ -62,7 +38,7 @@ pub fn word(stall: &Stall<'_>, ranks: &[Rank<'_>], absence: &Absence<'_>) -> (St
         (details.join(" "), culprits.first().map(|culprit| culprit.location.clone()).unwrap_or_default());
     let found = match stall.motion {
         Motion::Hung => Some(finding(FindingKind::Hang, "The job does not move", evidence, next_step)),
-        Motion::Paused => Some(finding(FindingKind::Paused, "The job is paused", evidence, &look_longer)),
+        Motion::Paused => Some(finding(FindingKind::Paused, "The job takes no step", evidence, &look_longer)),
         Motion::Unclear => {
             Some(finding(FindingKind::NoWholeStep, "No step was seen", evidence, &look_longer))
         }
@@ -78,331 +54,25 @@ pub fn word(stall: &Stall<'_>, ranks: &[Rank<'_>], absence: &Absence<'_>) -> (St
 
 /// Says what the evidence leaves to the user.
 fn judgement(stall: &Stall<'_>) -> Option<String> {
+    if matches!(stall.blame, Blame::Absent(_)) && !stall.is_measured {
+        return Some("A pod that is still starting looks the same.".to_owned());
+    }
     let Blame::Ranks(culprits) = &stall.blame else { return None };
     let activity = culprits.first()?.usual().activity;
     let sentence = match stall.motion {
-        Motion::Paused if stall.is_at_work => {
-            "That work is under way, so the job is not hung. Only you know how long it should take."
+        Motion::Paused if stall.effort > Effort::Absent => {
+            "It may be at a long task. Only you know how long that should take."
         }
-        Motion::Paused => "It is too early to call that a hang.",
+        Motion::Paused => "That need not be a hang.",
         Motion::Hung if activity == Activity::Checkpoint => {
             "A slow checkpoint looks the same. Only you know how long one should take."
         }
-        Motion::Hung if matches!(activity, Activity::Python | Activity::PyTorch) => {
-            "That may be a loop with no end, or long work."
+        Motion::Hung
+            if stall.effort > Effort::Absent || matches!(activity, Activity::Python | Activity::PyTorch) =>
+        {
+            "That may be a loop with no end, or long work. Only you know how long it should take."
         }
         _ => return None,
     };
     Some(sentence.to_owned())
-}
-
-fn culprit(rank: Rank<'_>, cause: String) -> Culprit {
-    let (pod, node) = (rank.process.pod.clone(), rank.process.node.clone());
-    Culprit { rank: rank.number(), pod, node, location: rank.usual().location.clone(), cause }
-}
-
-fn holds_it_up(who: &str, count: usize) -> String {
-    format!("{} {} it up", capitalized(who), form(count, "holds", "hold"))
-}
-
-fn of_ranks(stall: &Stall<'_>, culprits: &[Rank<'_>], all: usize) -> Account {
-    let key = |rank: &Rank<'_>| (rank.usual().location.clone(), rank.usual().activity);
-    let alike = culprits.iter().copied().into_group_map_by(key).into_values();
-    let alike = alike
-        .sorted_by_key(|ranks| (std::cmp::Reverse(ranks.len()), ranks[0].number(), ranks[0].process.pid))
-        .collect_vec();
-    let mut details = Vec::new();
-    for ranks in alike.iter().take(MAX_LINES) {
-        let (first, count) = (ranks[0], ranks.len());
-        details.push(format!(
-            "{} {} {}.",
-            subject_with_place(ranks),
-            form(count, "is", "are"),
-            doing(first.usual(), count)
-        ));
-        let whose = |sentence: String| {
-            if count == 1 {
-                sentence
-            } else {
-                format!("{}'s{}", capitalized(&names(&[first])), &sentence[3..])
-            }
-        };
-        details.extend(helper(first, first.usual()).map(whose));
-        details.extend(gpu_fault(first).filter(|_| count == 1));
-    }
-    details.extend(wait_lines(&stall.waits, culprits, all));
-    let cause = |&rank: &Rank<'_>| {
-        let own = format!("It is {}.", doing(rank.usual(), 1));
-        culprit(
-            rank,
-            [Some(own), helper(rank, rank.usual()), gpu_fault(rank)].into_iter().flatten().join(" "),
-        )
-    };
-    let (most, count) = (&alike[0], culprits.len());
-    let who = if alike.len() > 1 { names(most) } else { form(count, "it", "they").to_owned() };
-    Account {
-        accusation: if count == all && all > 1 {
-            "Every rank stands still".to_owned()
-        } else {
-            holds_it_up(&names(culprits), count)
-        },
-        clause: format!(": {who} {} {}", form(most.len(), "is", "are"), doing(most[0].usual(), most.len())),
-        details,
-        culprits: culprits.iter().map(cause).collect(),
-        next_step: advice(most[0].usual().activity),
-    }
-}
-
-fn advice(activity: Activity) -> &'static str {
-    match activity {
-        Activity::FileRead
-        | Activity::FileWrite
-        | Activity::Checkpoint
-        | Activity::Loader
-        | Activity::Importing
-        | Activity::PageFault => "Check the storage that this line uses, and its mount on that node.",
-        Activity::Socket | Activity::Requests => {
-            "Check the service that this line waits for, and give the call a timeout."
-        }
-        Activity::Stopped => "Detach the debugger, or send the process SIGCONT.",
-        Activity::Exiting => "See its log for an exception, and make the threads that keep it alive daemons.",
-        Activity::Device | Activity::Backward => {
-            "Check its GPU with kubectl gputrace nodes, and its node's kernel log."
-        }
-        _ => "Look at that line, and at that rank's log.",
-    }
-}
-
-fn gpu_fault(rank: Rank<'_>) -> Option<String> {
-    rank.surroundings.gpus.iter().find_map(|gpu| match (&gpu.fault, gpu.last_xid) {
-        (Some(fault), _) => {
-            Some(format!("Its GPU {} has a fault: {}.", gpu.index, fault.trim_end_matches('.')))
-        }
-        (None, xid) => Some(format!("Its GPU {} has reported the XID error {}.", gpu.index, xid?)),
-    })
-}
-
-/// A sentence for each place in which ranks wait. Those that wait for a culprit come first.
-fn wait_lines(waits: &[Waiters<'_>], culprits: &[Rank<'_>], all: usize) -> Vec<String> {
-    let blamed = culprits.iter().map(|rank| rank.id()).collect::<std::collections::HashSet<_>>();
-    let awaits_culprit =
-        |waiters: &Waiters<'_>| waiters.awaited.iter().any(|rank| blamed.contains(&rank.id()));
-    let line = |waiters: &Waiters<'_>| {
-        let (count, (place, line)) = (waiters.ranks.len(), place_of(&waiters.ranks));
-        let who = if count + culprits.len() == all && count > 1 && !culprits.is_empty() {
-            format!("the other {count} ranks")
-        } else {
-            names(&waiters.ranks)
-        };
-        let wait = form(count, "waits", "wait");
-        if awaits_culprit(waiters) && waiters.awaited.len() == culprits.len() {
-            return format!(
-                "{} not joined {place}, in which {who} {wait},{line}.",
-                form(culprits.len(), "It has", "They have")
-            )
-            .replace(",.", ".");
-        }
-        let awaited = if waiters.awaited.is_empty() {
-            String::new()
-        } else {
-            format!(" for {}", names(&waiters.awaited))
-        };
-        format!("{} {wait}{awaited} in {place}{line}.", capitalized(&who))
-    };
-    let mut lines = waits
-        .iter()
-        .sorted_by_key(|waiters| !awaits_culprit(waiters))
-        .take(MAX_LINES)
-        .map(line)
-        .collect_vec();
-    if waits.len() > MAX_LINES {
-        lines.push(format!("Other ranks wait in {} more.", counted(waits.len() - MAX_LINES, "place")));
-    }
-    lines
-}
-
-/// The call in which these ranks wait, and ` at` the line that most of them are at.
-fn place_of(ranks: &[Rank<'_>]) -> (String, String) {
-    let usual = ranks[0].usual();
-    let name = match ranks[0].pending() {
-        Some(pending) => call(pending),
-        None if usual.activity == Activity::Backward => "the backward pass".to_owned(),
-        None if usual.activity == Activity::Device => "a wait for the GPU".to_owned(),
-        None => usual.call.clone(),
-    };
-    let lines = ranks.iter().map(|rank| &rank.usual().location).counts();
-    (
-        name,
-        lines
-            .into_iter()
-            .max_by_key(|&(line, count)| (count, line))
-            .map(|(line, _)| at(line))
-            .unwrap_or_default(),
-    )
-}
-
-fn of_absent(stall: &Stall<'_>, numbers: &[i32], absence: &Absence<'_>, all: usize) -> Account {
-    let neighbours = numbers.iter().filter_map(|number| absence.gone.get(number).copied()).collect_vec();
-    let state = |count| {
-        let have = form(count, "has", "have");
-        if neighbours.is_empty() {
-            format!("{} in no running pod of the job", form(count, "is", "are"))
-        } else {
-            format!("{have} ended, or never started")
-        }
-    };
-    let (who, count) = (numbered(numbers), numbers.len());
-    let place = Some(whereabouts(&neighbours))
-        .filter(|place| !place.is_empty())
-        .map(|place| format!(", {place},"))
-        .unwrap_or_default();
-    let culprit = |&number: &i32| {
-        let process =
-            absence.gone.get(&number).map(|neighbour| neighbour.process.clone()).unwrap_or_default();
-        Culprit {
-            rank: Some(number),
-            pod: process.pod,
-            node: process.node,
-            location: String::new(),
-            cause: format!("It is gone: it {}.", state(1)),
-        }
-    };
-    let first = format!(
-        "{}{place} {} gone: {} {}.",
-        capitalized(&who),
-        form(count, "is", "are"),
-        form(count, "it", "they"),
-        state(count)
-    );
-    Account {
-        accusation: holds_it_up(&who, count),
-        clause: format!(": {} gone", form(count, "it is", "they are")),
-        details: [first].into_iter().chain(wait_lines(&stall.waits, &[], all)).collect(),
-        culprits: numbers.iter().map(culprit).collect(),
-        next_step: "See the log and the events of its pod. A rank can also end because another one failed first.",
-    }
-}
-
-fn of_sides(blame: &Blame<'_>, sides: &[Vec<Rank<'_>>]) -> Account {
-    let is_mismatch = matches!(blame, Blame::Mismatch(_));
-    let shapes_differ =
-        is_mismatch && sides.iter().filter_map(|side| Some(&side[0].pending()?.kind.operation)).all_equal();
-    let stands = |side: &[Rank<'_>]| {
-        let (place, line) = place_of(side);
-        let shape = side[0]
-            .pending()
-            .filter(|_| shapes_differ)
-            .map(|pending| format!(" with the shape {:?}", pending.kind.shape));
-        format!("{} in {place}{}{line}", form(side.len(), "is", "are"), shape.unwrap_or_default())
-    };
-    let (culprits, smallest) = (blame.ranks(), &sides[sides.len() - 1]);
-    let has_majority = culprits.len() < sides.iter().map(Vec::len).sum();
-    let trouble = if is_mismatch {
-        "the ranks' collectives do not match"
-    } else {
-        "the ranks wait for each other in different places"
-    };
-    let mut details = sides
-        .iter()
-        .rev()
-        .take(MAX_LINES - 1)
-        .filter(|side| side[0].id() != sides[0][0].id())
-        .chain([&sides[0]])
-        .map(|side| format!("{} {}.", subject_with_place(side), stands(side)))
-        .collect_vec();
-    details.push(format!("So {trouble}. A rank may have left the others' path at an earlier line or step."));
-    let cause = |side: &Vec<Rank<'_>>| {
-        let other = if side[0].id() == sides[0][0].id() { &sides[1] } else { &sides[0] };
-        side.iter()
-            .map(|&rank| {
-                culprit(rank, format!("It {}, while {} {}.", stands(&[rank]), names(other), stands(other)))
-            })
-            .collect_vec()
-    };
-    Account {
-        accusation: if has_majority {
-            holds_it_up(&names(&culprits), culprits.len())
-        } else {
-            capitalized(trouble)
-        },
-        clause: format!(
-            ": {} {}, while {} {}",
-            names(smallest),
-            stands(smallest),
-            names(&sides[0]),
-            stands(&sides[0])
-        ),
-        details,
-        culprits: sides[usize::from(has_majority)..]
-            .iter()
-            .flat_map(cause)
-            .sorted_by_key(|culprit| culprit.rank)
-            .collect(),
-        next_step: "Make every rank call the same collectives in the same order. Look for a branch, a `continue` or an end of the data that only some ranks meet.",
-    }
-}
-
-fn of_devices(stall: &Stall<'_>, culprits: &[Rank<'_>], all: usize) -> Account {
-    let fault = |rank| gpu_fault(rank).unwrap_or_default();
-    let lines = culprits
-        .iter()
-        .take(MAX_LINES)
-        .map(|&rank| format!("{} waits like the others. {}", subject_with_place(&[rank]), fault(rank)));
-    Account {
-        accusation: holds_it_up(&names(culprits), culprits.len()),
-        clause: format!(": {} a fault", form(culprits.len(), "its GPU has", "their GPUs have")),
-        details: lines.chain(wait_lines(&stall.waits, &[], all)).collect(),
-        culprits: culprits.iter().map(|&rank| culprit(rank, fault(rank))).collect(),
-        next_step: "Take that node out of service, and restart the job from its last checkpoint.",
-    }
-}
-
-fn of_nobody(stall: &Stall<'_>, ranks: &[Rank<'_>], absence: &Absence<'_>) -> Account {
-    let mut details = wait_lines(&stall.waits, &[], ranks.len());
-    let gpus = || ranks.iter().flat_map(|rank| &rank.digest().surroundings.gpus);
-    let median = gputrace_analysis::statistics::median;
-    let figures = |figure: fn(&crate::inspection::GpuState) -> Option<f64>| median(gpus().filter_map(figure));
-    if let (Some(used), Some(watts)) =
-        (figures(|gpu| gpu.utilization_percent), figures(|gpu| gpu.power_watts))
-    {
-        details.push(format!(
-            "The GPUs show {used:.0}% use at {watts:.0} W. A kernel that waits shows full use at low power."
-        ));
-    }
-    details.extend(
-        ranks
-            .iter()
-            .filter_map(|&rank| Some(format!("{}: {}", capitalized(&names(&[rank])), gpu_fault(rank)?)))
-            .take(MAX_LINES),
-    );
-    let mut account = Account {
-        details,
-        next_step: "Check the network between the nodes, and each GPU with kubectl gputrace nodes.",
-        ..Account::default()
-    };
-    match &stall.waits[..] {
-        _ if !absence.unseen.is_empty() => {
-            "Every inspected rank waits".clone_into(&mut account.accusation);
-            account.clause =
-                format!(", perhaps for {}", numbered(&absence.unseen.iter().copied().collect_vec()));
-            account.next_step = "Inspect the whole job.";
-        }
-        [waiters] if waiters.pending.is_some() => {
-            account.accusation = format!(
-                "Every rank has joined {}, so suspect a device or the network",
-                place_of(&waiters.ranks).0
-            );
-        }
-        [waiters] => {
-            let (place, line) = place_of(&waiters.ranks);
-            account.accusation = format!("Every rank waits in {place}{line}, and none stands out");
-            account.next_step = "Check the network and the GPUs. Collectives that differ between the ranks can look the same.";
-        }
-        _ => {
-            "Every rank waits for another, and none stands out".clone_into(&mut account.accusation);
-            account.next_step =
-                "Check that each send has its receive, in the same order, and then the network and the GPUs.";
-        }
-    }
-    account
 }

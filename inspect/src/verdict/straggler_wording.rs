@@ -113,7 +113,7 @@ fn cause(one: &Slow<'_>, usual: &Usual) -> String {
     let parts = [
         starved(one.rank, usual).map(|found| found.0),
         place,
-        one.place.and_then(|place| helper(one.rank, place)),
+        one.place.and_then(|place| helper("Its", one.rank, place)),
     ];
     let cause = parts.into_iter().flatten().join(" ");
     if cause.is_empty() {

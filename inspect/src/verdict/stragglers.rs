@@ -18,7 +18,7 @@ const LEAST_SHARE: f64 = 0.05;
 /// Less than this is the scheduler's noise.
 const LEAST_SECONDS: f64 = 0.0015;
 /// The least share when the stacks are the only evidence, or the rank is late only at times.
-const LEAST_SHARE_BY_STACKS: f64 = 0.08;
+const LEAST_SHARE_BY_STACKS: f64 = 0.06;
 /// The share of a delay that the stacks must show too.
 const CONFIRMED: f64 = 0.4;
 /// In standard deviations: enough to confirm the recorder, and enough to stand alone in a small job.

@@ -80,10 +80,10 @@ pub fn doing(place: &Place, count: usize) -> String {
     words + &at(&place.location)
 }
 
-/// A sentence on the child or thread that a rank may be waiting for there.
-pub fn helper(rank: Rank<'_>, place: &Place) -> Option<String> {
+/// A sentence on the child or thread that a rank may be waiting for there. `whose` is as `Its`.
+pub fn helper(whose: &str, rank: Rank<'_>, place: &Place) -> Option<String> {
     let helper = rank.helper.as_ref().filter(|_| place.activity.may_wait_for_helper())?;
-    Some(format!("Its {} is {}{}.", helper.name, helper.activity.words(), at(&helper.location)))
+    Some(format!("{whose} {} is {}{}.", helper.name, helper.activity.words(), at(&helper.location)))
 }
 
 /// As `all_reduce #8812`, with its group unless that is the default one.
