@@ -49,9 +49,12 @@ def names(found: list[Any], rank: int, mark: str) -> bool:
     return [(one["rank"], one["location"].split(" ")[0]) for one in found] == [(rank, f"stuck.py:{line}")]
 
 
+def has_recorder(report: Any) -> bool:
+    return all(finding["kind"] != "NoFlightRecorder" for finding in report["findings"])
+
+
 def say(label: str, what: str, holds: bool, report: Any) -> bool:
-    has_recorder = all(finding["kind"] != "NoFlightRecorder" for finding in report["findings"])
-    detail = ("" if has_recorder else ", by stacks alone") if holds else f": {report['verdict']}"
+    detail = ("" if has_recorder(report) else ", by stacks alone") if holds else f": {report['verdict']}"
     print(f"{label}: {what}: {'yes' if holds else 'NO'}{detail}", flush=True)
     return holds
 
@@ -75,14 +78,11 @@ def check(agent: str, python: str) -> bool:
         with running(python, *job, "mesh", **variables) as (pid, _):
             time.sleep(1)
             report = why(agent, pid)
-        passed.append(
-            say(
-                title,
-                "a hang in a mesh",
-                names(report.get("hang", {}).get("culprits", []), 3, "read"),
-                report,
-            )
-        )
+        is_named = names(report.get("hang", {}).get("culprits", []), 3, "read")
+        passed.append(say(title, "a hang in a mesh", is_named, report))
+        # Gloo has no recorder in 2.7.
+        if variables and not asked.stdout.startswith("2.7."):
+            passed.append(say(title, "the recorder is read", has_recorder(report), report))
         with running(python, *job, "directed", STEP_MS="100", **variables) as (pid, folder):
             (folder / "slow").write_text("1 log 25")
             report = why(agent, pid)

@@ -59,9 +59,10 @@ impl Header {
     /// The layout whose entries fill the ring exactly, and how many it holds.
     fn layout(self) -> Option<(Layout, u64)> {
         let bytes = self.end.checked_sub(self.begin)?;
-        // The ring grows until it is full, and `next` then goes round.
+        // The ring grows until it is full, and `next` then goes round. Before release 2.10 it is 0 until then.
         let fits = |layout: Layout, held: u64| held.checked_mul(layout.entry_size as u64) == Some(bytes);
-        let mut candidates = LAYOUTS.into_iter().cartesian_product([self.capacity, self.next]);
+        let mut candidates =
+            LAYOUTS.into_iter().cartesian_product([self.capacity, self.next, self.count.min(self.capacity)]);
         candidates.find(|&(layout, held)| self.next < self.capacity && held > 0 && fits(layout, held))
     }
 }
@@ -72,9 +73,9 @@ pub fn entries(memory: &impl Memory, recorder: u64) -> Option<(Layout, Vec<Entry
     let (layout, held) = header.layout()?;
     // After a reset the ring still has older entries, which the count leaves out.
     let wanted = held.min(header.count).min(MAX_ENTRIES);
-    let before_next = header.next.min(wanted);
-    let parts =
-        [(held - (wanted - before_next), wanted - before_next), (header.next - before_next, before_next)];
+    let next = if header.next == 0 { held } else { header.next.min(held) };
+    let before_next = next.min(wanted);
+    let parts = [(held - (wanted - before_next), wanted - before_next), (next - before_next, before_next)];
     let mut copies = Vec::new();
     for (first, count) in parts {
         let start = header.begin + first * layout.entry_size as u64;

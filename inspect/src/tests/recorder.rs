@@ -32,7 +32,9 @@ fn memory((size, shift, retired): (usize, usize, usize), count: usize) -> Vec<u8
     let ring = RECORDER + if cfg!(target_arch = "aarch64") { 56 } else { 48 };
     made.put(0, &[address(RECORDER)]);
     let end = address(RING + count.min(CAPACITY) * size);
-    made.put(ring, &[address(RING), end, end, CAPACITY as u64, (count % CAPACITY) as u64, count as u64]);
+    // Before release 2.10, the next slot is counted only once the ring is full.
+    let next = if shift == 0 && count < CAPACITY { 0 } else { count % CAPACITY };
+    made.put(ring, &[address(RING), end, end, CAPACITY as u64, next as u64, count as u64]);
     made.put(ring + 96 + 8 * shift + 16, &[address(512)]);
     made.put_text(512 + 64, "0");
     made.put(512 + 96, &[address(700), address(724)]);

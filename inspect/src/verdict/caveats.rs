@@ -33,7 +33,7 @@ fn no_recorder(ranks: &[Rank<'_>]) -> Option<Finding> {
         ),
         Recorder::UnknownLayout => ("has a layout that this release does not know", "Upgrade gputrace."),
         Recorder::Unused | Recorder::Read(_) => {
-            ("holds no collective", "That is normal at the start of a job, and for Gloo before PyTorch 2.9.")
+            ("holds no collective", "That is normal at the start of a job, and for Gloo before PyTorch 2.8.")
         }
     };
     let evidence = format!(
