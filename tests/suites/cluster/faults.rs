@@ -1,37 +1,12 @@
 //! Every request ends in a true state, no trace is taken twice or lost, and no trainer is harmed.
 
-use gputrace_api::{Phase, Reason, TraceState};
-use gputrace_tests::cluster::{Process, Trainer, lab, nodes, on_node};
-use gputrace_tests::{OnDrop, Sandbox, assert_failed, kubectl, until};
+use gputrace_api::{Reason, TraceState};
+use gputrace_tests::cluster::{Process, Trainer, nodes, on_node};
+use gputrace_tests::{Sandbox, assert_failed, kubectl, until};
 use serde_json::json;
 
-use crate::servers::{assert_traced_once, servers, trace_through_an_outage};
-use crate::{all, pod};
-
-#[test]
-fn the_operator_is_killed_in_each_phase() {
-    let team = servers(&[("pending", 0), ("recording", 1), ("stored", 0), ("unnoted", 1), ("unseen", 0)]);
-    let operator = Process::leader();
-    let pending = team.request(pod("pending", json!({"startAfter": "12s"})));
-    let recording = team.request(pod("recording", json!({"duration": "15s"})));
-    let unnoted = team.request(pod("unnoted", json!({"duration": "15s"})));
-    let stored = team.request(pod("stored", json!({"duration": "6s"})));
-    for name in [&recording, &unnoted, &stored] {
-        team.until_all(name, TraceState::Recording);
-    }
-    let _frozen = operator.freeze();
-    // As if it had been killed between its order and its note of it.
-    let forget = r#"--patch={"status":{"phase":"Pending","attempt":0,"targetNodes":null}}"#;
-    team.kubectl(&format!("patch gtr/{unnoted} --subresource=status --type=merge {forget}")).run();
-    let unseen = team.request(pod("unseen", json!({})));
-    team.until_all(&stored, TraceState::Stored);
-    assert_eq!(team.status(&stored).phase, Phase::Tracing);
-    operator.signal("KILL");
-
-    for name in [pending, recording, unnoted, stored, unseen] {
-        assert_traced_once(&team, &team.succeeded(&name));
-    }
-}
+use crate::pod;
+use crate::servers::{assert_traced_once, servers};
 
 #[test]
 fn the_agent_is_killed_in_each_phase() {
@@ -75,27 +50,6 @@ fn a_trainer_steps_on_while_its_agent_is_frozen_and_the_timeout_holds_without_it
     assert_traced_once(&team, &team.until_all(&name, TraceState::Stored));
     // Had the agent answered the polls that piled up, every config would now come too late.
     team.trace(pod("a", json!({})));
-}
-
-#[test]
-fn the_api_server_is_away_and_an_agent_dies_with_its_entry_unwritten() {
-    trace_through_an_outage(|| ());
-}
-
-#[test]
-fn a_node_that_is_cut_off_is_missing_and_its_trace_is_listed_once_it_is_back() {
-    let Some(cut) = lab("link 2 cut") else { return };
-    let team = servers(&[("a", 0), ("b", 1)]);
-    let name = team.request(all(json!({"duration": "5s", "timeout": "17s"})));
-    team.until_all(&name, TraceState::Recording);
-    cut.run();
-    let mend = OnDrop::new(lab("link 2 mend").unwrap());
-    team.kubectl(&format!("wait gtr/{name} --for=condition=Finished --timeout=100s")).run();
-    drop(mend);
-
-    let status = team.until_all(&name, TraceState::Stored);
-    assert_eq!((status.phase, &status.missing[0].node), (Phase::PartiallySucceeded, &nodes()[1]));
-    assert_traced_once(&team, &status);
 }
 
 #[test]

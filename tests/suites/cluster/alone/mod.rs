@@ -2,4 +2,3 @@
 
 mod example;
 mod hostile;
-mod runs;

@@ -1,6 +1,7 @@
 //! What takes too long for `make test`. `make test-long` runs these.
 
 mod absence;
+mod agents;
 mod bucket;
 mod chart_upgrade;
 mod first_try;
@@ -10,6 +11,9 @@ mod outage;
 mod queue;
 mod release;
 mod repeats;
+mod retention;
+mod runs;
 mod soak;
 mod throttling;
+mod uninstall;
 mod why;

@@ -3,19 +3,15 @@
 use gputrace_api::storage::StorageState::{Expired, NodeGone, OnNode};
 use gputrace_tests::cluster::{self, Process, Trainer, nodes, on_node};
 use gputrace_tests::{Sandbox, kubectl, until};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::pod;
 use crate::stored::{on_disk, until_storage};
 
-/// With room for one trace of the next test on each node.
-pub fn small_disk_values() -> Value {
-    json!({"storage": {"onDelete": "Delete", "retention": {"nodeMiB": 2}}})
-}
-
 #[test]
 fn when_its_traces_expire_or_go_with_their_node_a_request_says_so() {
-    cluster::install(small_disk_values());
+    // Each node has room for one of these traces.
+    cluster::install(json!({"storage": {"onDelete": "Delete", "retention": {"nodeMiB": 2}}}));
     let team = Sandbox::create().with_workloads();
     team.start([Trainer::new("a", "bulk.py 2 1 noise").on(1)]);
     let store = |name| {

@@ -5,14 +5,12 @@ use gputrace_tests::cluster::{self, Process, Trainer, helm_release, nodes, on_no
 use gputrace_tests::{Sandbox, assert_failed, kubectl, until};
 use serde_json::json;
 
-use super::storage::small_disk_values;
 use crate::pod;
 
 /// The order of `docs/operations.md`.
 #[test]
 fn a_pause_still_answers_polls_and_an_uninstall_leaves_nothing_behind() {
-    cluster::install(small_disk_values());
-    let (team, other) = (Sandbox::create().with_workloads(), Sandbox::create());
+    let (team, other) = (Sandbox::for_pods(), Sandbox::create());
     kubectl(&format!("label namespace/{} gputrace.dev/enabled=true", other.name)).run();
     team.start(["a", "b"].map(|name| Trainer::new(name, "trainer.py serve")));
     team.trace(pod("a", json!({})));

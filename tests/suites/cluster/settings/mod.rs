@@ -1,6 +1,4 @@
-//! With other values of the chart. Tests run in the order of their names, and neighbours share values.
+//! With other values of the chart.
 
 mod gpus;
 mod limits;
-mod storage;
-mod uninstall;
