@@ -162,6 +162,9 @@ def fault(model):
 
 def train():
     if CASE == "start":
+        # Before there is a process group, only a launcher's variable tells a rank. So start anew with it.
+        if b"RANK=%d" % RANK not in Path("/proc/self/environ").read_bytes().split(b"\0"):
+            os.execv(sys.executable, [sys.executable, __file__, *sys.argv[1:]])
         time.sleep(1)
         (FOLDER / f"ready.{RANK}").touch()
         if RANK == 2:

@@ -86,6 +86,7 @@ impl Activity {
             Wait::Running if has(|frame| frame.path_in_torch().is_some()) => Self::PyTorch,
             Wait::Running => Self::Python,
             Wait::Accept => Self::Requests,
+            _ if libraries.last().is_some_and(|frame| is_ray_idle(frame)) => Self::Requests,
             Wait::Poll if has(is_server_loop) => Self::Requests,
             Wait::Child => Self::Child,
             Wait::Poll | Wait::Pipe | Wait::Sleep | Wait::Lock if has(is_wait_for_child) => Self::Child,
@@ -176,6 +177,11 @@ pub(super) fn is_server_loop(frame: &Frame) -> bool {
     matches!(frame.name(), "serve_forever" | "accept")
         || frame.file.contains("/asyncio/")
         || frame.file.contains("/zmq/")
+}
+
+/// A Ray worker stands in this frame between two tasks.
+fn is_ray_idle(frame: &Frame) -> bool {
+    frame.name() == "main_loop" && frame.file.ends_with("/ray/_private/worker.py")
 }
 
 fn is_wait_for_child(frame: &Frame) -> bool {

@@ -80,6 +80,27 @@ fn collectives_in_another_order_are_a_deadlock_although_every_rank_has_issued_bo
 }
 
 #[test]
+fn in_a_deadlock_with_no_majority_the_rank_that_has_left_its_usual_order_is_named() {
+    let all = world(4);
+    let report = verdict(all.iter().map(|&number| {
+        let (pair, column) = ([number / 2 * 2, number / 2 * 2 + 1], [number % 2, number % 2 + 2]);
+        let order = [("tp", &pair[..]), ("dp", &column[..]), ("0", &all[..])];
+        let steps = (0..15).zip(order.iter().cycle());
+        let made = steps.fold(rank(number), |made, (call, &group)| {
+            made.issued(group, "all_reduce", 62.0 - 0.1 * f64::from(call), true)
+        });
+        let made = match number {
+            0 => made.issued(order[0], "all_reduce", 60.0, false),
+            1 => made.issued(order[2], "all_reduce", 60.0, false),
+            _ => made.issued(order[0], "all_reduce", 60.0, true).issued(order[1], "all_reduce", 59.9, false),
+        };
+        made.standing(IN_ALL_REDUCE, Wait::Lock)
+    }));
+    assert_eq!(culprits(&report), [(1, "train.py:130 in main")]);
+    assert!(report.verdict.ends_with("out of the order of its earlier steps."), "{}", report.verdict);
+}
+
+#[test]
 fn a_mismatch_names_both_sides_and_blames_both_when_neither_is_larger() {
     let job = |size| {
         let all = world(size);

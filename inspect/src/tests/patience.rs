@@ -100,6 +100,22 @@ fn a_wait_before_a_broadcast_is_a_hang_only_in_a_job_that_trains() {
 }
 
 #[test]
+fn a_job_that_has_trained_and_now_waits_in_a_servers_loop_is_not_hung() {
+    let loops = [
+        ("train.py:200 main > python/socket.py:1 accept", Wait::Accept),
+        (
+            "train.py:200 main > /usr/lib/python3.12/site-packages/ray/_private/worker.py:1 main_loop",
+            Wait::Lock,
+        ),
+    ];
+    for (stack, wait) in loops {
+        let first = || silent(0, 900.0).standing(stack, wait);
+        assert_eq!(verdict([first(), waiting_in("broadcast", 900.0)]).motion, Motion::Paused, "{stack}");
+        assert_eq!(verdict([first(), waiting_in("all_reduce", 900.0)]).motion, Motion::Hung, "{stack}");
+    }
+}
+
+#[test]
 fn a_process_that_has_no_rank_yet_holds_up_those_that_wait_for_it_at_the_start() {
     let joining = "train.py:20 main > torch/distributed/distributed_c10d.py:9 init_process_group";
     let unnumbered = |made: &mut Inspection| (made.process.rank, made.reading.rank) = (None, None);

@@ -32,6 +32,8 @@ pub enum Blame<'a> {
     Mismatch(Vec<Vec<Rank<'a>>>),
     /// Each side waits in a place that the others have not joined. The largest comes first.
     Deadlock(Vec<Vec<Rank<'a>>>),
+    /// In a deadlock with no majority, only these few have left the order of their earlier steps.
+    Astray(Vec<Rank<'a>>),
     /// Every rank waits, and these have a GPU that reports a fault.
     Devices(Vec<Rank<'a>>),
     /// Every rank waits, and none stands out.
@@ -42,7 +44,7 @@ impl<'a> Blame<'a> {
     /// The ranks that were found, and are to blame. Of sides of equal size, all are.
     pub fn ranks(&self) -> Vec<Rank<'a>> {
         match self {
-            Self::Ranks(ranks) | Self::Devices(ranks) => ranks.clone(),
+            Self::Ranks(ranks) | Self::Astray(ranks) | Self::Devices(ranks) => ranks.clone(),
             Self::Mismatch(sides) | Self::Deadlock(sides) => {
                 let has_majority = sides.len() > 1 && sides[0].len() > sides[1].len();
                 sides[usize::from(has_majority)..]
@@ -143,7 +145,13 @@ pub fn blame<'a>(ranks: &[Rank<'a>], waits: &[Waiters<'a>], absence: &Absence<'a
     if !faulty.is_empty() {
         return Blame::Devices(faulty);
     }
-    deadlock(waits).map_or(Blame::Nobody, Blame::Deadlock)
+    let Some(sides) = deadlock(waits) else { return Blame::Nobody };
+    let (astray, usual): (Vec<_>, Vec<_>) =
+        sides.concat().into_iter().partition(|rank| rank.has_left_its_order());
+    if sides[0].len() == sides[1].len() && !astray.is_empty() && astray.len() < usual.len() {
+        return Blame::Astray(astray.into_iter().sorted_by_key(|rank| rank.number()).collect());
+    }
+    Blame::Deadlock(sides)
 }
 
 /// A wait on a `Work` or a future has no frame of PyTorch's, and shows only as a lock. Where the recorder does not

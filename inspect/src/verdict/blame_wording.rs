@@ -12,6 +12,8 @@ use super::words::{doing, form, helper, names, numbered, subject_with_place, whe
 use crate::digest::activity::Activity;
 use crate::report::Culprit;
 
+const ORDER_ADVICE: &str = "Make every rank call the same collectives in the same order. Look for a branch, a `continue` or an end of the data that only some ranks meet.";
+
 /// What is said of the blame.
 #[derive(Default)]
 pub struct Account {
@@ -29,6 +31,7 @@ pub fn account(stall: &Stall<'_>, ranks: &[Rank<'_>], absence: &Absence<'_>) -> 
         Blame::Ranks(culprits) => of_ranks(stall, culprits, ranks.len()),
         Blame::Absent(numbers) => of_absent(stall, numbers, absence, ranks.len()),
         Blame::Mismatch(sides) | Blame::Deadlock(sides) => of_sides(&stall.blame, sides),
+        Blame::Astray(culprits) => of_astray(stall, culprits, ranks.len()),
         Blame::Devices(culprits) => of_devices(stall, culprits, ranks.len()),
         Blame::Nobody => of_nobody(stall, ranks, absence),
     }
@@ -212,7 +215,23 @@ fn of_sides(blame: &Blame<'_>, sides: &[Vec<Rank<'_>>]) -> Account {
             .flat_map(cause)
             .sorted_by_key(|culprit| culprit.rank)
             .collect(),
-        next_step: "Make every rank call the same collectives in the same order. Look for a branch, a `continue` or an end of the data that only some ranks meet.",
+        next_step: ORDER_ADVICE,
+    }
+}
+
+fn of_astray(stall: &Stall<'_>, culprits: &[Rank<'_>], all: usize) -> Account {
+    let stands = |ranks: &[Rank<'_>]| {
+        let (place, line) = place_of(ranks);
+        let (is, its) = (form(ranks.len(), "is", "are"), form(ranks.len(), "its", "their"));
+        format!("{is} in {place}{line}, out of the order of {its} earlier steps")
+    };
+    let first = format!("{} {}.", subject_with_place(culprits), stands(culprits));
+    Account {
+        accusation: holds_it_up(&names(culprits), culprits.len()),
+        clause: format!(": {} {}", form(culprits.len(), "it", "they"), stands(culprits)),
+        details: [first].into_iter().chain(wait_lines(&stall.waits, &[], all)).collect(),
+        culprits: culprits.iter().map(|&rank| culprit(rank, format!("It {}.", stands(&[rank])))).collect(),
+        next_step: ORDER_ADVICE,
     }
 }
 

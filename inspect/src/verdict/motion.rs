@@ -61,13 +61,18 @@ fn judge(stall: &Stall<'_>, ranks: &[Rank<'_>]) -> Motion {
     let cannot_pass = match &stall.blame {
         Blame::Absent(_) | Blame::Mismatch(_) | Blame::Devices(_) => true,
         Blame::Ranks(_) => culprits.iter().any(|rank| rank.usual().activity == Activity::Stopped),
-        Blame::Deadlock(_) | Blame::Nobody => false,
+        Blame::Deadlock(_) | Blame::Astray(_) | Blame::Nobody => false,
     };
     let purpose = ranks.iter().map(|rank| rank.purpose).max().unwrap_or_default();
+    let is_in_server_loop = culprits.iter().all(|rank| rank.usual().activity == Activity::Requests);
     let patience = match purpose {
         _ if cannot_pass => SHORTEST_HANG_SECONDS,
         Purpose::Serving if awaits_work(stall, ranks, purpose) => return Motion::Idle,
         Purpose::Unknown if awaits_work(stall, ranks, purpose) => f64::INFINITY,
+        // A process can train and serve by turns, as in reinforcement learning.
+        Purpose::Training if is_in_server_loop && awaits_work(stall, ranks, Purpose::Serving) => {
+            f64::INFINITY
+        }
         _ => patience(stall, ranks),
     };
     if stall.seconds >= patience {

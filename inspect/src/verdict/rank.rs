@@ -2,6 +2,8 @@
 
 use std::ops::Deref;
 
+use itertools::Itertools;
+
 use crate::digest::activity::Activity;
 use crate::digest::effort::{Effort, SHORT_SLEEP_SECONDS};
 use crate::digest::node::Digest;
@@ -100,6 +102,20 @@ impl<'a> Rank<'a> {
         let (call, history) = (self.progress.as_ref()?.pending?, self.history()?);
         let kind = history.kinds.get(call.kind)?;
         Some(Pending { call, kind, group: history.groups.get(kind.group)? })
+    }
+
+    /// Whether its unfinished call follows one after which it has so far always made another.
+    pub fn has_left_its_order(self) -> bool {
+        let (Some(pending), Some(history)) = (self.pending(), self.history()) else { return false };
+        let earlier = history
+            .calls
+            .iter()
+            .take_while(|&&call| call != pending.call)
+            .map(|call| call.kind)
+            .collect_vec();
+        let after_last = earlier.iter().tuple_windows().filter(|(kind, _)| Some(*kind) == earlier.last());
+        let usual = after_last.map(|(_, &next)| next).collect_vec();
+        usual.len() > 1 && !usual.contains(&pending.call.kind)
     }
 
     /// The number up to which it has finished a group's collectives. None if its recorder does not show the group.
