@@ -13,6 +13,7 @@ source "$(dirname "$0")/lib.sh"
 cd "$ROOT"
 
 LAB=$ROOT/scripts/cluster/lab.sh
+WHY_PARTS=(hangs stragglers healthy cost)
 
 # on_cluster PART [--bare]
 on_cluster() {
@@ -42,9 +43,9 @@ bench_size() { on_cluster size --bare; }
 bench_stragglers() { on_cluster stragglers; }
 
 bench_why() {
-    local parts=("$@") part
-    ((${#parts[@]})) || parts=(hangs stragglers healthy cost)
-    for part in "${parts[@]}"; do (on_cluster "why-$part" --bare); done
+    (($#)) || set -- "${WHY_PARTS[@]}"
+    local part
+    for part; do (on_cluster "why-$part" --bare); done
 }
 
 bench_dashboard() {
@@ -96,7 +97,7 @@ else
     (bench_share)
     (bench_size)
     (bench_stragglers)
-    (bench_why)
+    (bench_why "${WHY_PARTS[@]}")
     (bench_dashboard)
     (bench_analysis)
     (bench_verdicts)

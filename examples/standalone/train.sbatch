@@ -3,6 +3,8 @@
 #SBATCH --ntasks-per-node=8
 #SBATCH --gpus-per-node=8
 #
+# To see why the running job is hung or slow, which needs no variable: see docs/why.md.
+#
 # Each node runs gputrace.service. To trace the running job on all of them from the same moment:
 #
 #   export START=$((($(date +%s) + 15) * 1000))
