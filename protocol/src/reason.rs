@@ -151,9 +151,9 @@ impl Reason {
             Self::SocketInUse => "Stop that daemon, or trace with it instead.",
             Self::SocketDirSet => "Remove that variable, and restart the pod.",
             Self::VariableNotSet => {
-                "To see why the job is slow or hung as it runs now, use `kubectl gputrace why` (mode: Inspect), which \
-                 needs no variable. To trace it, set KINETO_USE_DAEMON=1 in the container's env, and restart the pod. On a \
-                 GPU that needs PyTorch 2.7 or later, and starts CUDA at `import torch`: read docs/safety.md first."
+                "Set KINETO_USE_DAEMON=1 in the container's env, and restart the pod. On a GPU that needs PyTorch 2.7 or \
+                 later, and starts CUDA at `import torch`: read docs/safety.md first. To see why the job is slow or hung \
+                 as it runs now, use `kubectl gputrace why` (mode: Inspect), which needs no variable."
             }
             Self::NotPolling => {
                 "Check that it runs PyTorch 2.7 or later (2.5 without a GPU), has imported torch, and is neither \

@@ -80,5 +80,6 @@ class Bundle(unittest.TestCase):
             self.assertRegex(details[what], pattern, what)
         with tarfile.open(out / ARCHIVE) as archive:
             names = archive.getnames()
-        self.assertEqual(sum(name.endswith(".json.gz") for name in names), 7, names)
+        self.assertEqual(sum(name.endswith(".json.gz") for name in names), 8, names)
+        self.assertEqual(sum(name.endswith(".inspection.json.gz") for name in names), 1, names)
         self.assertLessEqual({"nccl/agent.log", "nccl/job.log", "nccl/steps.log"}, set(names))

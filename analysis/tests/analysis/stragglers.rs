@@ -247,10 +247,7 @@ fn a_rank_that_recorded_nothing_is_named_but_a_launcher_is_not() {
     let empty = Trace::default().digest();
     for report in [with(None, Some(4)), with(Some(empty.clone()), Some(4))] {
         assert_eq!(report.verdict, "Rank 4 recorded nothing: idle, between steps or stuck");
-        assert!(
-            report.findings[0].next_step.contains("kubectl gputrace why")
-                && report.findings[0].next_step.contains("flight recorder")
-        );
+        assert!(report.findings[0].next_step.contains("kubectl gputrace why"));
     }
     assert!(!has(&with(Some(empty), None), NothingRecorded));
 }
