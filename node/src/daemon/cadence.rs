@@ -43,6 +43,8 @@ pub struct Usage {
 pub struct Cadence {
     /// When each recent poll was sent.
     polls: VecDeque<Timestamp>,
+    /// When the last poll was read. After a pause of the agent, that is long after it was sent.
+    last_read: Timestamp,
     /// The recent polls that were followed by a look at the process, with what it had used by then.
     usage: VecDeque<(Timestamp, Usage)>,
     /// Two older looks, a [`CPU_PERIOD`] apart. The first is taken when the process has settled.
@@ -52,7 +54,8 @@ pub struct Cadence {
 }
 
 impl Cadence {
-    pub fn note(&mut self, sent: Timestamp) {
+    pub fn note(&mut self, sent: Timestamp, read: Timestamp) {
+        self.last_read = read;
         if self.polls.len() == REMEMBERED_POLLS {
             self.polls.pop_front();
         }
@@ -114,8 +117,9 @@ impl Cadence {
         self.last_poll() + self.interval() * (1 + u32::from(self.backlog))
     }
 
+    /// Whether it has missed several polls. The time that its polls lay unread does not count, since a full socket takes no more.
     pub fn has_fallen_silent(&self, now: Timestamp) -> bool {
-        since(self.last_poll(), now) > self.interval() * 3 + DEFAULT_INTERVAL
+        since(self.last_read, now) > self.interval() * 3 + DEFAULT_INTERVAL
     }
 
     /// Whether the process used next to no CPU over its last polls.
@@ -171,7 +175,7 @@ mod tests {
     fn cadence(polls: &[(i64, u64)]) -> Cadence {
         let mut cadence = Cadence::default();
         for &(millis, ticks) in polls {
-            cadence.note(at(millis));
+            cadence.note(at(millis), at(millis));
             cadence.note_usage(Usage { cpu_ticks: ticks, resident_pages: ticks, ..Usage::default() });
         }
         cadence
@@ -201,6 +205,14 @@ mod tests {
     }
 
     #[test]
+    fn a_pause_of_the_agent_is_not_a_silence_of_the_process() {
+        let mut cadence = cadence(&[(0, 0), (1000, 0), (2000, 0)]);
+        assert!(!cadence.has_fallen_silent(at(10_000)) && cadence.has_fallen_silent(at(10_001)));
+        cadence.note(at(3000), at(30_000));
+        assert!(!cadence.has_fallen_silent(at(38_000)) && cadence.has_fallen_silent(at(38_001)));
+    }
+
+    #[test]
     fn only_a_process_without_cpu_time_over_three_polls_is_asleep() {
         assert!(cadence(&[(0, 7), (1000, 7), (2000, 8)]).is_asleep());
         assert!(!cadence(&[(0, 7), (1000, 7)]).is_asleep());
@@ -220,7 +232,7 @@ mod tests {
         let mut cpu_ticks = 9000;
         for second in 2..=50 {
             cpu_ticks += if (20..30).contains(&second) { 100 } else { 0 };
-            cadence.note(at(second * 1000));
+            cadence.note(at(second * 1000), at(second * 1000));
             cadence.note_usage(Usage { cpu_ticks, resident_pages: 9000, ..Usage::default() });
         }
         assert_eq!(cadence.cpu_percent(), Some(20));

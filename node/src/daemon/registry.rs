@@ -139,11 +139,12 @@ impl Registry {
         let process = Process { job: poll.job, ..manager.process(poll.id).ok_or(Refusal::Unknown)?.clone() };
         let client = clients.get_mut(&poll.id).ok_or(Refusal::Unknown)?;
         let follower = followers.get_mut(&poll.id);
-        client.cadence.note(poll.sent);
+        let now = Timestamp::now();
+        client.cadence.note(poll.sent, now);
         client.busy = !poll.kinds.contains(Kinds::ACTIVITIES);
 
         let awaited = follower.as_ref().is_some_and(|follower| follower.polls.handed.is_none());
-        let answered = client.cadence.should_answer(since(poll.sent, Timestamp::now()), awaited);
+        let answered = client.cadence.should_answer(since(poll.sent, now), awaited);
         let handover =
             manager.poll(&process, if answered { poll.kinds } else { Kinds::NONE }, Instant::now())?;
 
@@ -187,7 +188,7 @@ impl Registry {
         tables.manager.poll(&process, Kinds::NONE, Instant::now())?;
         let busy = !poll.kinds.contains(Kinds::ACTIVITIES);
         let mut client = Client { placements, busy, socket: poll.socket.to_owned(), ..Client::default() };
-        client.cadence.note(poll.sent);
+        client.cadence.note(poll.sent, Timestamp::now());
         tables.clients.insert(poll.id, client);
         self.metrics.processes.inc();
         (self.listener)(Change::Processes);

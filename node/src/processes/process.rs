@@ -144,7 +144,7 @@ impl Process {
         for second in 0..4 {
             let sent = jiff::Timestamp::from_second(i64::from(second) - 3).unwrap();
             let cadence = &mut self.kineto.as_mut().unwrap().client.cadence;
-            cadence.note(sent);
+            cadence.note(sent, sent);
             cadence.note_usage(crate::daemon::cadence::Usage {
                 cpu_ticks: ticks * u64::from(second),
                 waited: waited * second,
