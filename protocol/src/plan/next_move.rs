@@ -7,6 +7,7 @@ use super::steps;
 use super::terms::{Extent, Length, Member, Plan, Wish};
 use crate::candidate::Candidate;
 use crate::headroom::spoken;
+use crate::reason::Failure;
 
 /// Gives the next move. In a job, the ranks that have no rhythm get that of one that has.
 pub fn plan(wish: &Wish, processes: &mut [Candidate]) -> Plan {
@@ -14,18 +15,20 @@ pub fn plan(wish: &Wish, processes: &mut [Candidate]) -> Plan {
         steps::share_rhythm(processes);
     }
     match within_limits(wish, processes) {
-        Plan::Refuse(failure) if fits_once_alone(wish, processes) => Plan::Crowded(failure),
+        Plan::Refuse(failure) => {
+            refusal_when_alone(wish, processes).map_or(Plan::Crowded(failure), Plan::Refuse)
+        }
         plan => plan,
     }
 }
 
-/// Whether the request could go on with the memory that is set aside for other traces.
-fn fits_once_alone(wish: &Wish, processes: &[Candidate]) -> bool {
+/// What would refuse the request even with the memory that is set aside for other traces. No wait mends that.
+fn refusal_when_alone(wish: &Wish, processes: &[Candidate]) -> Option<Failure> {
     let mut alone = processes.to_vec();
     for limit in alone.iter_mut().flat_map(|process| &mut process.limits) {
         limit.free = limit.free.saturating_add(std::mem::take(&mut limit.set_aside));
     }
-    !matches!(within_limits(wish, &alone), Plan::Refuse(_))
+    if let Plan::Refuse(failure) = within_limits(wish, &alone) { Some(failure) } else { None }
 }
 
 fn within_limits(wish: &Wish, processes: &[Candidate]) -> Plan {

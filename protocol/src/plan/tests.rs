@@ -289,6 +289,14 @@ fn memory_that_other_traces_may_take_is_worth_a_wait_only_if_it_would_suffice() 
 }
 
 #[test]
+fn a_refusal_names_the_limit_that_lasts_and_not_the_memory_of_other_traces() {
+    let processes = &mut in_memory(TRAINER, 0);
+    processes[0].limits[0].set_aside = 9000 * MIB;
+    processes[0].limits.extend(rank(TRAINER, 2, Resource::EphemeralStorage, 10).limits);
+    assert_eq!(refusal(plan(&wish(Length::AtMost(ms(500))), processes)).reason, Reason::LowEphemeralStorage);
+}
+
+#[test]
 fn a_long_sample_of_a_pause_does_not_hide_a_dense_one() {
     let pause = Sample { length: ms(3000), cpu_percent: 100, ..Sample::default() };
     for dense in [Extent::Calls { count: 2, align: 1 }, Extent::Time { duration: ms(300), warmup: ms(0) }] {

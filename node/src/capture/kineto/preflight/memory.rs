@@ -29,8 +29,9 @@ impl<'a> Memory<'a> {
         let available = available.map(|kib| kib * 1024);
         let (mut claimed_on_node, mut claimed) = (0_u64, BTreeMap::<_, u64>::new());
         for (pid, bytes) in claims {
-            claimed_on_node = claimed_on_node.saturating_add(bytes);
-            for cgroup in cgroups(pid, "memory").into_iter().flatten() {
+            let chain = cgroups(pid, "memory").unwrap_or_default();
+            claimed_on_node = claimed_on_node.saturating_add(at_most_limit(bytes, &chain));
+            for cgroup in chain {
                 let sum = claimed.entry(cgroup).or_default();
                 *sum = sum.saturating_add(bytes);
             }
@@ -58,6 +59,11 @@ impl<'a> Memory<'a> {
         (size < UNLIMITED)
             .then(|| less_claims(limit(self.node, cgroup, Resource::Memory, unused, place), claimed))
     }
+}
+
+/// A trace cannot take more of the node than its process's tightest limit, however high its price is.
+fn at_most_limit(bytes: u64, cgroups: &[PathBuf]) -> u64 {
+    cgroups.iter().filter_map(|cgroup| limit_and_use(cgroup)).map(|(size, _)| size).fold(bytes, u64::min)
 }
 
 fn less_claims(limit: Limit, claimed: u64) -> Limit {
@@ -93,6 +99,15 @@ mod tests {
 
         let unlimited = cgroup(&[("memory.max", "max\n"), ("memory.current", "1\n"), ("memory.stat", "")]);
         assert_eq!(limit_and_use(unlimited.path()), None);
+    }
+
+    #[test]
+    fn a_trace_claims_no_more_of_the_node_than_its_limit() {
+        let limited = |size| cgroup(&[("memory.max", size), ("memory.current", "400"), ("memory.stat", "")]);
+        let folders = [limited("max"), limited("1000"), limited("5000")];
+        let chain = folders.each_ref().map(|folder| folder.path().to_owned());
+        assert_eq!([250, 9000].map(|bytes| at_most_limit(bytes, &chain)), [250, 1000]);
+        assert_eq!(at_most_limit(9000, &[]), 9000);
     }
 
     #[test]
