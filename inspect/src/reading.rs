@@ -36,6 +36,8 @@ pub struct Reading {
     pub recorder: Recorder,
     /// The CPU that the process used, in percent of one core.
     pub cpu_percent: f64,
+    /// By how much its resident memory grew.
+    pub grown_bytes: u64,
     /// The CPU time that the reading itself took.
     pub reader_cpu_seconds: f64,
 }

@@ -28,7 +28,7 @@ pub const HANGS: [Case; 14] = [
 ];
 
 /// The cases in which the job takes no step, and is not hung.
-pub const PAUSES: [&str; 4] = ["evaluation", "rank-0-evaluation", "checkpoint", "server"];
+pub const PAUSES: [&str; 5] = ["evaluation", "rank-0-evaluation", "tokenizing", "checkpoint", "server"];
 
 pub fn script() -> PathBuf {
     repository().join("tests/workloads/stuck.py")

@@ -107,6 +107,14 @@ def evaluate(model):
             model.module.layers(torch.randn(256, 32))
 
 
+def tokenize():
+    """Long work in plain Python, which keeps its results."""
+    documents = []
+    for number in itertools.count():
+        documents.append([hash(word) % 50_000 for word in f"some words of document {number}".split() * 4])
+        sum(range(20_000))
+
+
 def save_checkpoint():
     with open(FOLDER / "checkpoint", "wb", buffering=0) as file:
         while True:
@@ -154,6 +162,8 @@ def fault(model):
             model.module.layers[0].weight.register_hook(lambda _: read_dead_mount())
         case ("evaluation", _) | ("rank-0-evaluation", 0):
             evaluate(model)
+        case "tokenizing", 0:
+            tokenize()
         case "checkpoint", 0:
             save_checkpoint()
         case "server", _:

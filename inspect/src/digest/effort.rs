@@ -9,6 +9,8 @@ use crate::reading::{Reading, Sample, Thread, Wait};
 
 /// A thread that moves more bytes than this in a second is getting somewhere.
 const WORKING_BYTES_PER_SECOND: f64 = 20_000.0;
+/// Work that keeps its results makes memory grow by at least this in a second. A loop that only waits does not.
+const GROWING_BYTES_PER_SECOND: f64 = 200_000.0;
 /// One sleep of up to this length is part of the program.
 pub const SHORT_SLEEP_SECONDS: f64 = 30.0;
 /// The share of its samples in which a busy helper runs, and in which a thread inside one long operator does.
@@ -19,7 +21,7 @@ const BUSY_POOL_PERCENT: f64 = 50.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Effort {
-    /// It is blocked, or goes round in plain Python.
+    /// It is blocked, or goes round in plain Python while its memory stays the same.
     #[default]
     Absent,
     /// Something of it is busy, which a long task and a stuck one have in common.
@@ -54,6 +56,7 @@ impl Effort {
         let is_busy = |thread: &Thread| {
             share(thread, |sample| sample.wait == Wait::Running) >= BUSY_HELPER || moves_data(thread)
         };
+        let keeps_results = reading.grown_bytes as f64 >= GROWING_BYTES_PER_SECOND * reading.seconds.max(1.0);
         let sleeps_briefly =
             |thread: &Thread| thread.sleep_left_seconds.is_some_and(|left| left <= SHORT_SLEEP_SECONDS);
         let has_busy_helper =
@@ -62,7 +65,7 @@ impl Effort {
         // Numeric code lets go of the interpreter's lock. The kernel counts no bytes for `send` and `recv`.
         let is_possible = share(thread, |sample| sample.wait == Wait::Running && !sample.holds_gil)
             >= LONG_OPERATOR
-            || is_long_task && is_busy(thread)
+            || (is_long_task || keeps_results) && is_busy(thread)
             || *activity == Activity::Socket && thread.sleeps > 0
             || *activity == Activity::Lock && reading.cpu_percent >= BUSY_POOL_PERCENT
             || activity.may_wait_for_helper() && has_busy_helper;

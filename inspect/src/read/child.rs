@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use super::assignment::{Assignment, READER_ARGUMENT, ReadError};
 use super::pacing::{Pacer, cpu_time};
-use super::sampler::Sampler;
+use super::sampler::{KernelUnits, Sampler};
 use super::sandbox::confine;
 use super::target::Target;
 use crate::reading::Reading;
@@ -23,8 +23,8 @@ fn read() -> Result<Reading, ReadError> {
     let failed = |error: io::Error| ReadError::Failed(error.to_string());
     // Otherwise `ps` would call it `exe`.
     let _ = rustix::thread::set_name(c"gputrace-reader");
-    // Finding this out takes calls that the filter refuses.
-    let ticks_per_second = rustix::param::clock_ticks_per_second();
+    // Finding these out takes calls that the filter refuses.
+    let units = KernelUnits { ticks_per_second: procfs::ticks_per_second(), page_bytes: procfs::page_size() };
     confine().map_err(|error| ReadError::NotConfined(error.to_string()))?;
 
     let (mut input, mut line) = (BufReader::new(io::stdin()), String::new());
@@ -46,6 +46,6 @@ fn read() -> Result<Reading, ReadError> {
         }
         target.stat().ok_or(ReadError::Gone)?;
     }
-    let reading = sampler.finish(ticks_per_second).ok_or(ReadError::Gone)?;
+    let reading = sampler.finish(units).ok_or(ReadError::Gone)?;
     Ok(Reading { reader_cpu_seconds: cpu_time().as_secs_f64(), ..reading })
 }

@@ -55,6 +55,13 @@ pub struct Sampler<'a> {
     descendants: Option<(Descendants, Instant)>,
 }
 
+/// The units in which the kernel counts a process's time and memory.
+#[derive(Clone, Copy)]
+pub struct KernelUnits {
+    pub ticks_per_second: u64,
+    pub page_bytes: u64,
+}
+
 struct SampledThread {
     id: u64,
     tally: Tally,
@@ -186,7 +193,7 @@ impl<'a> Sampler<'a> {
     }
 
     /// None if the process has ended.
-    pub fn finish(self, ticks_per_second: u64) -> Option<Reading> {
+    pub fn finish(self, units: KernelUnits) -> Option<Reading> {
         let (target, seconds, ended_us) = (self.target, self.began.elapsed().as_secs_f64(), now_us());
         let ids = self.threads.iter().map(|thread| thread.id).collect_vec();
         let mut recorder =
@@ -217,8 +224,10 @@ impl<'a> Sampler<'a> {
         // Last, so that nothing above can be of a later process with this pid.
         let stat = target.stat()?;
         let ticks = |stat: &Stat| stat.utime.saturating_add(stat.stime);
-        let used = ticks(&stat).saturating_sub(ticks(&self.first_stat)) as f64 / ticks_per_second as f64;
+        let used =
+            ticks(&stat).saturating_sub(ticks(&self.first_stat)) as f64 / units.ticks_per_second as f64;
         reading.cpu_percent = share(used, seconds);
+        reading.grown_bytes = stat.rss.saturating_sub(self.first_stat.rss).saturating_mul(units.page_bytes);
         reading.is_bare_fork = stat.num_threads == 1 && stat.flags & StatFlags::PF_FORKNOEXEC.bits() != 0;
         Some(reading)
     }

@@ -15,7 +15,7 @@ fn waiting_in(operation: &str, seconds: f64) -> Made {
 }
 
 #[test]
-fn a_rank_with_a_busy_operator_gpu_or_child_is_given_five_minutes() {
+fn a_rank_with_a_busy_operator_gpu_or_child_or_with_growing_memory_is_given_five_minutes() {
     let with_child = |made: &mut Inspection| {
         let samples = vec![Sample { wait: Wait::Running, count: 50, ..Sample::default() }];
         made.reading.children = vec![Child { pid: 9, main: Thread { samples, ..Thread::default() } }];
@@ -23,7 +23,13 @@ fn a_rank_with_a_busy_operator_gpu_or_child_is_given_five_minutes() {
     for (seconds, motion) in [(60.0, Motion::Paused), (400.0, Motion::Hung)] {
         let at = |wait| silent(0, seconds).standing(EVALUATING, wait);
         let in_operator = at(Wait::Running).with(|made| made.reading.threads[0].samples[0].holds_gil = false);
-        for busy in [in_operator, at(Wait::Running).on_gpu(60.0), at(Wait::Child).with(with_child)] {
+        let growing = |wait| at(wait).with(|made| made.reading.grown_bytes = 5 << 20);
+        for busy in [
+            in_operator,
+            growing(Wait::Running),
+            at(Wait::Running).on_gpu(60.0),
+            at(Wait::Child).with(with_child),
+        ] {
             let report = verdict([busy, waiting_in("barrier", seconds)]);
             assert_eq!(report.motion, motion, "{report:#?}");
             assert!(
@@ -31,7 +37,10 @@ fn a_rank_with_a_busy_operator_gpu_or_child_is_given_five_minutes() {
                     && report.details.last().unwrap().contains("Only you know")
             );
         }
-        assert_eq!(verdict([at(Wait::Running), waiting_in("barrier", seconds)]).motion, Motion::Hung);
+        // Another thread can make the memory of a blocked rank grow.
+        for stuck in [at(Wait::Running), growing(Wait::FileRead)] {
+            assert_eq!(verdict([stuck, waiting_in("barrier", seconds)]).motion, Motion::Hung);
+        }
     }
 }
 
