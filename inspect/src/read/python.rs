@@ -1,5 +1,7 @@
 //! A Python interpreter's stacks, by py-spy.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use py_spy::config::LockingStrategy;
 use py_spy::{Config, PythonSpy};
 
@@ -44,7 +46,7 @@ impl Interpreter {
             dump_locals: 0,
             ..Config::default()
         };
-        let spy = (0..ATTACH_TRIES).find_map(|_| PythonSpy::new(target.pid, &config).ok());
+        let spy = (0..ATTACH_TRIES).find_map(|_| unless_torn(|| PythonSpy::new(target.pid, &config).ok()));
         spy.map(|spy| Self { spy }).ok_or_else(|| {
             "It is no CPython up to 3.15, is a free-threaded build, or has a stack of over 4,096 frames"
                 .to_owned()
@@ -70,6 +72,12 @@ impl Interpreter {
                 holds_gil: trace.owns_gil,
             }
         };
-        Some(self.spy.get_stack_traces().ok()?.into_iter().rev().take(MAX_THREADS).map(convert).collect())
+        let traces = unless_torn(|| self.spy.get_stack_traces().ok())?;
+        Some(traces.into_iter().rev().take(MAX_THREADS).map(convert).collect())
     }
+}
+
+/// py-spy can panic on memory that changed under its read. That costs one sample, and not the whole reading.
+fn unless_torn<T>(read: impl FnOnce() -> Option<T>) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(read)).ok().flatten()
 }
