@@ -31,7 +31,8 @@ pub fn text(report: &Report) -> String {
         lines.extend([String::new(), "Where the time goes:".to_owned()]);
         let shares = report.time.iter().take(MAX_SHARES).filter(|share| share.percent >= LEAST_PERCENT);
         lines.extend(shares.map(|share| {
-            format!("  {:3.0}%  {}, {}", share.percent, share.location, share.activity.words())
+            let location = if share.location.is_empty() { "at no known line" } else { &share.location };
+            format!("  {:3.0}%  {location}, {}", share.percent, share.activity.words())
         }));
     } else if !report.groups.is_empty() {
         lines.extend([String::new(), "Stacks, with the innermost call first:".to_owned()]);

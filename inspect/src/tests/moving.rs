@@ -53,6 +53,39 @@ fn a_clock_that_is_off_makes_no_straggler() {
     assert_eq!(named(&verdict(all.iter().map(|&number| alike(number)))), []);
 }
 
+/// FSDP across tensor parallelism. The first collective of a step waits for the slow rank, and its victims are late at the next.
+#[test]
+fn in_a_mesh_with_equal_calls_for_each_layer_only_the_rank_that_is_late_by_itself_is_named() {
+    let in_mesh = |number: i32, own_line: &str| {
+        let (data, tensor) = ([number % 2, number % 2 + 2], [number / 2 * 2, number / 2 * 2 + 1]);
+        // For each call of a step: its group, and whether this rank issues it late.
+        let step = [
+            (("dp", &data[..]), "all_gather", number == 2),
+            (("tp", &tensor[..]), "all_reduce", number % 2 == 0),
+            (("dp", &data[..]), "all_gather", number % 2 == 0),
+            (("tp", &tensor[..]), "all_reduce", true),
+            (("dp", &data[..]), "all_gather", true),
+            (("dp", &data[..]), "reduce_scatter", true),
+        ];
+        let calls = (0..10).flat_map(|count| step.iter().zip(0..).map(move |call| (count, call)));
+        let made = calls.fold(rank(number), |made, (count, (&(group, operation, is_late), index))| {
+            let time = 0.5 * f64::from(count) + 0.001 * f64::from(index) + if is_late { 0.1 } else { 0.0 };
+            made.issued(group, operation, 4.9 - time, true)
+        });
+        let made = made.seen(IN_FORWARD, Wait::Running, 400);
+        match number {
+            2 => made.seen(own_line, Wait::Running, 100),
+            0 => made.seen(IN_FORWARD, Wait::Lock, 100),
+            _ => made.seen(AT_ITEM, Wait::Lock, 100),
+        }
+    };
+    for (stack, location) in [(LOGGING, "log.py:88 in log_metrics"), (IN_FORWARD, "model.py:7 in forward")] {
+        let report = verdict((0..4).map(|number| in_mesh(number, stack)));
+        assert_eq!(named(&report), [(2, location)], "{report:#?}");
+        assert!(report.verdict.contains("by 100 ms of each step of 500 ms"), "{}", report.verdict);
+    }
+}
+
 #[test]
 fn chance_makes_no_straggler_among_a_thousand_ranks_and_one_that_is_a_quarter_slower_is_found() {
     for slow in [None, Some(777)] {

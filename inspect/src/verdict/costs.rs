@@ -80,11 +80,9 @@ fn spent(
     let percent = median(ranks.iter().map(costly)).filter(|&percent| percent >= least_percent)?;
     let (&rank, _) = largest(ranks.iter().map(|rank| (rank, costly(rank))))?;
     let place = rank.digest().places.iter().find(|place| place.activity == activity)?;
-    let own = format!(
-        "A typical rank is {} for {percent:.0}% of the time, mostly{}.",
-        activity.words(),
-        at(&place.location)
-    );
+    let mostly =
+        if place.location.is_empty() { String::new() } else { format!(", mostly{}", at(&place.location)) };
+    let own = format!("A typical rank is {} for {percent:.0}% of the time{mostly}.", activity.words());
     let evidence = [Some(own), helper("Its", rank, place)].into_iter().flatten().join(" ");
     Some(concerning(
         Finding { percent: Some(rounded(percent)), ..finding(kind, title, evidence, advice) },

@@ -24,48 +24,76 @@ pub struct Lateness {
     pub share: f64,
 }
 
-/// For each rank, in their order. None for one that shares too few collectives with the others.
-pub fn lateness<'a>(ranks: &[Rank<'a>]) -> Vec<Option<Lateness>> {
-    let calls = |rank: Rank<'a>| {
-        let clock = rank.process.clock_ahead_us;
-        let entries = rank.history().into_iter().flat_map(History::entries);
-        let collectives = entries.filter(|(_, kind, _)| !kind.is_point_to_point);
-        // The calls of a batch share a number.
-        collectives
-            .map(move |(call, kind, group)| {
-                ((GroupKey::of(group), call.number), kind, call.issued_us.saturating_sub(clock))
-            })
-            .unique_by(|call| call.0)
-            .collect_vec()
-    };
-    let calls = ranks.iter().map(|&rank| calls(rank)).collect_vec();
-    let times = calls.iter().flatten().map(|&(id, _, time)| (id, time)).into_group_map();
-    // The lower median, so that of two ranks the earlier one counts, and a slow half of the job shows.
-    let usual = times.into_iter().filter(|(_, times)| times.len() > 1).map(|(id, mut times)| {
-        let middle = (times.len() - 1) / 2;
-        (id, *times.select_nth_unstable(middle).1)
-    });
-    let usual: HashMap<_, _> = usual.collect();
+/// A collective, as all of its members know it.
+type CallId<'a> = (GroupKey<'a>, u64);
 
-    let of_rank = |own: &Vec<(_, &CallKind, i64)>| {
-        let late = || {
-            own.iter()
-                .filter_map(|&(id, kind, time)| Some((kind, (time, seconds_between(*usual.get(&id)?, time)))))
-        };
-        // Shapes that change with each batch would leave no place with enough calls.
-        let by_kind = late().into_group_map().into_values();
-        let by_operation =
-            late().map(|(kind, call)| ((kind.group, &kind.operation), call)).into_group_map().into_values();
-        let places = by_kind
-            .chain(by_operation)
-            .filter(|calls| calls.len() >= LEAST_CALLS)
-            .map(|calls| at_place(&calls));
-        places.reduce(|a, b| Lateness {
-            share: a.share.max(b.share),
-            ..if b.steady > a.steady { b } else { a }
-        })
-    };
-    calls.iter().map(of_rank).collect()
+/// One rank's part in a collective. The time is in microseconds of the operator's clock.
+struct Issued<'a> {
+    id: CallId<'a>,
+    kind: &'a CallKind,
+    time: i64,
+}
+
+/// When the members of one collective issued it.
+struct Arrivals {
+    /// The lower median, so that of two ranks the earlier one counts, and a slow half of the job shows.
+    usual: i64,
+    last: i64,
+}
+
+/// For each rank, in their order. None for one that shares too few collectives with the others.
+pub fn lateness(ranks: &[Rank<'_>]) -> Vec<Option<Lateness>> {
+    let calls = ranks.iter().map(|&rank| collectives(rank)).collect_vec();
+    let times = calls.iter().flatten().map(|call| (call.id, call.time)).into_group_map();
+    let arrivals = times.into_iter().filter(|(_, times)| times.len() > 1).map(|(id, mut times)| {
+        times.sort_unstable();
+        (id, Arrivals { usual: times[(times.len() - 1) / 2], last: times[times.len() - 1] })
+    });
+    let arrivals: HashMap<_, _> = arrivals.collect();
+    calls.iter().map(|own| of_rank(own, &arrivals)).collect()
+}
+
+fn collectives(rank: Rank<'_>) -> Vec<Issued<'_>> {
+    let entries = rank.history().into_iter().flat_map(History::entries);
+    let issued = entries.filter(|(_, kind, _)| !kind.is_point_to_point).map(|(call, kind, group)| Issued {
+        id: (GroupKey::of(group), call.number),
+        kind,
+        time: call.issued_us.saturating_sub(rank.process.clock_ahead_us),
+    });
+    // The calls of a batch share a number.
+    issued.unique_by(|call| call.id).collect()
+}
+
+fn of_rank<'a>(own: &[Issued<'a>], arrivals: &HashMap<CallId<'a>, Arrivals>) -> Option<Lateness> {
+    // A rank that had to wait for another in one group comes late to the next, and that is not its own delay.
+    let mut held_until = i64::MIN;
+    let late = own.iter().filter_map(|call| {
+        let Arrivals { usual, last } = *arrivals.get(&call.id)?;
+        let seconds = seconds_between(usual.max(held_until), call.time);
+        if last > call.time {
+            held_until = held_until.max(last);
+        }
+        Some((call.kind, (call.time, seconds)))
+    });
+    let late = late.collect_vec();
+
+    let operation = |kind: &'a CallKind| (kind.group, &kind.operation);
+    let by_kind = late.iter().copied().into_group_map();
+    // Shapes that change with each batch would leave no place with enough calls.
+    let by_operation = late.iter().map(|&(kind, call)| (operation(kind), call)).into_group_map();
+    // FSDP makes the same call for each layer, and only the calls before it mark the first one of a step.
+    let in_context = late
+        .iter()
+        .tuple_windows()
+        .map(|(first, second, &(kind, call))| ([first.0, second.0, kind].map(operation), call));
+    let places = by_kind
+        .into_values()
+        .chain(by_operation.into_values())
+        .chain(in_context.into_group_map().into_values());
+    places
+        .filter(|calls| calls.len() >= LEAST_CALLS)
+        .map(|calls| at_place(&calls))
+        .reduce(|a, b| Lateness { share: a.share.max(b.share), ..if b.steady > a.steady { b } else { a } })
 }
 
 /// From the time and the lateness of each call at one place of the step.

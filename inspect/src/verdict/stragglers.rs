@@ -58,6 +58,8 @@ pub struct Comparison<'a> {
 struct ByStacks<'a> {
     /// By how much it waits less.
     waits_less: Excess,
+    /// The same if locks count as waits for others. A wait for an asynchronous collective, as in `DTensor`, shows only as a lock.
+    blocks_less: Excess,
     place: Option<(&'a Place, Excess)>,
 }
 
@@ -92,7 +94,9 @@ pub fn compare<'a>(ranks: &[Rank<'a>], step: Option<f64>) -> Comparison<'a> {
             && !passes_results_on
             && lateness.iter().all(|late| late.is_some_and(|late| late.share < LEAST_SHARE_BY_STACKS))
             || ranks.iter().all(has_enough_samples)
-                && stacks.iter().all(|stacks| stacks.waits_less.share < LEAST_SHARE_BY_STACKS),
+                && stacks.iter().all(|stacks| {
+                    stacks.waits_less.share.max(stacks.blocks_less.share) < LEAST_SHARE_BY_STACKS
+                }),
     }
 }
 
@@ -109,11 +113,12 @@ fn by_recorder(
     let line = stacks.place.map(|(_, excess)| excess).unwrap_or_default();
     let share = late.steady / step;
     if share >= LEAST_SHARE && late.steady >= LEAST_SECONDS {
-        // Only the rank that is late by itself has a line to show for it. Those that wait for it elsewhere are late too.
+        // A rank whose clock is off is late too, and has nothing in its stacks to show for it.
         let is_confirmed = if rank.is_on_gpu() {
             shows(line, share, 2.0 * CONFIRMING_DEVIATIONS)
         } else {
             shows(stacks.waits_less, share, CONFIRMING_DEVIATIONS)
+                || shows(stacks.blocks_less, share, CONFIRMING_DEVIATIONS)
                 || shows(line, share, 2.0 * CONFIRMING_DEVIATIONS)
         };
         let is_too_slow_to_sample =
@@ -133,7 +138,8 @@ fn by_recorder(
     }
     let is_sure = late.share >= LEAST_SHARE_BY_STACKS
         && shows(line, late.share, sure)
-        && (rank.is_on_gpu() || shows(stacks.waits_less, late.share, sure));
+        && (rank.is_on_gpu()
+            || [stacks.waits_less, stacks.blocks_less].into_iter().any(|less| shows(less, late.share, sure)));
     // What each of its calls is late by, in all, against what it loses.
     let is_always_late = late.steady * late.calls as f64 >= late.share * rank.seconds / 2.0;
     is_sure.then_some((if is_always_late { Pattern::Steady } else { Pattern::Periodic }, late.share))
@@ -181,6 +187,9 @@ fn by_stacks<'a>(ranks: &[Rank<'a>]) -> Vec<ByStacks<'a>> {
     let usual: HashMap<_, _> =
         shares.into_group_map().into_iter().map(|(key, shares)| (key, typical(shares))).collect();
     let usual_busy = typical(sampled.iter().map(|rank| 1.0 - rank.waiting_share()).collect());
+    let unblocked =
+        |rank: &Rank<'_>| 1.0 - rank.waiting_share() - rank.share(|place| place.activity == Activity::Lock);
+    let usual_unblocked = typical(sampled.iter().map(|rank| unblocked(rank)).collect());
     let of_rank = |rank: &Rank<'a>| {
         let excess = |own, usual| {
             if rank.samples > 0 { Excess::of(own, usual, rank.samples.into()) } else { Excess::default() }
@@ -197,6 +206,7 @@ fn by_stacks<'a>(ranks: &[Rank<'a>]) -> Vec<ByStacks<'a>> {
         });
         ByStacks {
             waits_less: excess(1.0 - rank.waiting_share(), usual_busy),
+            blocks_less: excess(unblocked(rank), usual_unblocked),
             place: places.max_by(|a, b| a.1.share.total_cmp(&b.1.share)),
         }
     };
