@@ -4,7 +4,7 @@
 #   bench.sh [PART]    the default is all of them
 #
 # The parts: daemon, cost, price, latency, share, size, stragglers, dashboard, analysis, verdicts, drops,
-# why [hangs|stragglers|healthy|cost], and scale NODES RANKS PODS.
+# why [hangs|stragglers|healthy|cost|frameworks], and scale NODES RANKS PODS.
 # DYNOLOG names a dynolog binary to measure beside the agent.
 set -euo pipefail
 export GPUTRACE_PROFILE=release
@@ -13,7 +13,7 @@ source "$(dirname "$0")/lib.sh"
 cd "$ROOT"
 
 LAB=$ROOT/scripts/cluster/lab.sh
-WHY_PARTS=(hangs stragglers healthy cost)
+WHY_PARTS=(hangs stragglers healthy cost frameworks)
 
 # on_cluster PART [--bare]
 on_cluster() {
@@ -45,7 +45,16 @@ bench_stragglers() { on_cluster stragglers; }
 bench_why() {
     (($#)) || set -- "${WHY_PARTS[@]}"
     local part
-    for part; do (on_cluster "why-$part" --bare); done
+    for part; do
+        if [[ $part == frameworks ]]; then why_on_frameworks; else (on_cluster "why-$part" --bare); fi
+    done
+}
+
+why_on_frameworks() {
+    local jobs=${GPUTRACE_TEST_TRACES-}/../cases/jobs
+    [[ -d $jobs ]] || { echo "skipped: the frameworks' jobs, because GPUTRACE_TEST_TRACES has no ../cases/jobs" && return; }
+    scripts/install.sh torch-newest
+    isolated python3 scripts/bench_why_frameworks.py "$BUILD/gputrace-standalone" "$DEV/torch-newest/bin/python" "$jobs"
 }
 
 bench_dashboard() {

@@ -2,11 +2,12 @@
 
 import argparse
 import json
-import os
 import subprocess
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from loopback_job import rank_environment
 
 RUNNER = Path(__file__).resolve().parent / "verdicts/profile_job.py"
 TIMEOUT_SECONDS = 240
@@ -51,19 +52,7 @@ CASES = [
 
 def trace(case: Case, python: Path, jobs: Path, folder: Path, port: int) -> None:
     def start(rank: int) -> subprocess.Popen[bytes]:
-        environment = os.environ | {
-            "RANK": str(rank),
-            "NODE_RANK": str(rank),
-            "GROUP_RANK": str(rank),
-            "LOCAL_RANK": "0",
-            "WORLD_SIZE": str(case.ranks),
-            "MASTER_ADDR": "127.0.0.1",
-            "MASTER_PORT": str(port),
-            "GLOO_SOCKET_IFNAME": "lo",
-            "OMP_NUM_THREADS": "1",
-            "HF_HUB_OFFLINE": "1",
-            "TRACED_STEPS": str(case.steps),
-        }
+        environment = rank_environment(rank, case.ranks, port) | {"TRACED_STEPS": str(case.steps)}
         output = folder / f"rank{rank}.json"
         command = [
             str(python),

@@ -167,18 +167,32 @@ pub fn cost() {
     {
         let team = Sandbox::for_pods();
         let job = ForkedJob::start(&team, "stuck.py", "directed", with(&[variable]));
-        let (mut changes, mut cores) = (Vec::new(), Vec::new());
+        let (mut whole_requests, mut sampling_only, mut cores) = (Vec::new(), Vec::new(), Vec::new());
         for _ in 0..COST_ROUNDS {
             let folder = tempfile::tempdir().unwrap();
-            let quiet = || mean_step(&team, &job.pods[0], || sleep(Duration::from_secs(5)));
-            let before = quiet();
-            let spec = json!({"mode": "Inspect", "target": {"workload": {"kind": "Job", "name": "stuck"}}});
+            let next_five_seconds = || mean_step(&team, &job.pods[0], || sleep(Duration::from_secs(5)));
+            let percent_longer =
+                |step: f64, before: f64, after: f64| (step / before.midpoint(after) - 1.0) * 100.0;
+            let mut spec =
+                json!({"mode": "Inspect", "target": {"workload": {"kind": "Job", "name": "stuck"}}});
             let mut name = String::new();
-            let sampled = mean_step(&team, &job.pods[0], || {
-                name = team.request(spec);
+
+            let before = next_five_seconds();
+            let requested = mean_step(&team, &job.pods[0], || {
+                name = team.request(spec.clone());
                 team.succeeded(&name);
             });
-            changes.push((sampled / before.midpoint(quiet()) - 1.0) * 100.0);
+            let between = next_five_seconds();
+            whole_requests.push(percent_longer(requested, before, between));
+
+            // In the middle of a longer request, the API server, the operator and the agents have nothing to do.
+            spec["duration"] = json!("8s");
+            let longer = team.request(spec);
+            sleep(Duration::from_secs(2));
+            let sampled = next_five_seconds();
+            team.succeeded(&longer);
+            sampling_only.push(percent_longer(sampled, between, next_five_seconds()));
+
             plugin(&team, &format!("get {name} --output-dir {}", folder.path().display()));
             let files = folder
                 .path()
@@ -191,10 +205,9 @@ pub fn cost() {
             };
             cores.push(files.map(share).sum::<f64>() * 100.0);
         }
-        println!(
-            "a job {title}: its step while it is inspected, against before and after: {}",
-            spread(changes, "%")
-        );
+        println!("a job {title}: how much longer its step is than before and after");
+        println!("  while it is sampled: {}", spread(sampling_only, "%"));
+        println!("  from the request's creation to its end: {}", spread(whole_requests, "%"));
         println!("  the four readers' CPU: {}", spread(cores, "% of a core"));
     }
 }
