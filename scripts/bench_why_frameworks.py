@@ -83,7 +83,9 @@ def start_rank(job: Job, rank: int, python: Path, folder: Path, port: int) -> su
     environment = rank_environment(rank, job.ranks, port)
     with (folder / f"rank{rank}.log").open("w") as log:
         command = [str(python), "-u", job.script]
-        return subprocess.Popen(command, env=environment, cwd=folder, stdout=log, stderr=log, start_new_session=True)
+        return subprocess.Popen(
+            command, env=environment, cwd=folder, stdout=log, stderr=log, start_new_session=True
+        )
 
 
 def wait_for_first_step(log: Path) -> None:
@@ -123,7 +125,10 @@ def score(job: Job, standalone: Path, python: Path, jobs: Path, folder: Path, po
             command = [str(standalone), "why", "--output=json", "--output-dir", str(folder / fault.name)]
             report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)
             passed = is_right(fault, report, script)
-            print(f"  {job.script} {fault.name}: {'right' if passed else 'WRONG'}. {report['verdict']}", flush=True)
+            print(
+                f"  {job.script} {fault.name}: {'right' if passed else 'WRONG'}. {report['verdict']}",
+                flush=True,
+            )
             right += passed
     finally:
         for rank in ranks:
@@ -144,8 +149,12 @@ def main() -> None:
         for number, job in enumerate(JOBS):
             folder = (options.keep or Path(temporary)).resolve() / Path(job.script).stem
             folder.mkdir(parents=True)
-            right += score(job, options.standalone, options.python.absolute(), options.jobs, folder, 29500 + number)
-    print(f"Jobs of frameworks: the right ranks and lines in {right} of {sum(len(job.faults) for job in JOBS)}")
+            right += score(
+                job, options.standalone, options.python.absolute(), options.jobs, folder, 29500 + number
+            )
+    print(
+        f"Jobs of frameworks: the right ranks and lines in {right} of {sum(len(job.faults) for job in JOBS)}"
+    )
 
 
 if __name__ == "__main__":
