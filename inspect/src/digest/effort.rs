@@ -13,9 +13,12 @@ const WORKING_BYTES_PER_SECOND: f64 = 20_000.0;
 const GROWING_BYTES_PER_SECOND: f64 = 200_000.0;
 /// One sleep of up to this length is part of the program.
 pub const SHORT_SLEEP_SECONDS: f64 = 30.0;
-/// The share of its samples in which a busy helper runs, and in which a thread inside one long operator does.
+/// The share of its samples in which a busy helper runs.
 const BUSY_HELPER: f64 = 0.25;
-const LONG_OPERATOR: f64 = 0.8;
+/// The share of its samples in which a thread that computes is inside an operator.
+const IN_OPERATORS: f64 = 0.5;
+/// Fewer samples of a running thread do not show that it stays in plain Python.
+const LEAST_SAMPLES_OF_LOOP: u32 = 20;
 /// From this share of a core on, native threads may be at work for a thread that waits, as a tokenizer's are.
 const BUSY_POOL_PERCENT: f64 = 50.0;
 
@@ -64,7 +67,8 @@ impl Effort {
                 || other_threads(reading, thread).any(is_busy);
         // Numeric code lets go of the interpreter's lock. The kernel counts no bytes for `send` and `recv`.
         let is_possible = share(thread, |sample| sample.wait == Wait::Running && !sample.holds_gil)
-            >= LONG_OPERATOR
+            >= IN_OPERATORS
+            || total(&thread.samples) < LEAST_SAMPLES_OF_LOOP && *activity == Activity::Python
             || (is_long_task || keeps_results) && is_busy(thread)
             || *activity == Activity::Socket && thread.sleeps > 0
             || *activity == Activity::Lock && reading.cpu_percent >= BUSY_POOL_PERCENT

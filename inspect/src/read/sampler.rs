@@ -31,6 +31,8 @@ const MAX_WATCHED: usize = 8;
 const DESCENDANTS_INTERVAL: Duration = Duration::from_millis(100);
 /// A hang that the recorder shows is sampled for this long, and at least this often.
 const CLEAR_AFTER: (Duration, u32) = (Duration::from_millis(700), 8);
+/// A process that mostly runs is sampled at least this often. A small model changes its stack under most reads, and so shows seldom.
+const CLEAR_WHILE_RUNNING_AFTER: u32 = 100;
 /// A thread that sends through a full buffer wakes only now and then, so it is watched for longer.
 const CLEAR_ON_SOCKET_AFTER: Duration = Duration::from_millis(1600);
 /// A silence must be this much longer than what counts as a hang, so that every rank agrees on it.
@@ -49,7 +51,10 @@ pub struct Sampler<'a> {
     hung_from_us: Option<i64>,
     /// For how long it is sampled even then.
     clear_after: Duration,
+    /// Those that gave stacks.
     samples: u32,
+    /// Those in which the main thread, or one at the job's own code, was running.
+    running_samples: u32,
     frames: Frames,
     threads: Vec<SampledThread>,
     descendants: Option<(Descendants, Instant)>,
@@ -93,6 +98,7 @@ impl<'a> Sampler<'a> {
             hung_from_us: hung_from_us(&recorder, wait),
             clear_after: if wait == Wait::Socket { CLEAR_ON_SOCKET_AFTER } else { CLEAR_AFTER.0 },
             samples: 0,
+            running_samples: 0,
             frames: Frames::default(),
             threads: Vec::new(),
             descendants: None,
@@ -109,9 +115,10 @@ impl<'a> Sampler<'a> {
 
     /// A process that goes on with PyTorch's work is sampled to the end: CUDA graphs leave no record.
     fn is_clearly_hung(&self) -> bool {
+        let mostly_runs = self.running_samples * 2 > self.samples;
         self.hung_from_us.is_some_and(|time| now_us() >= time)
             && self.began.elapsed() >= self.clear_after
-            && self.samples >= CLEAR_AFTER.1
+            && self.samples >= if mostly_runs { CLEAR_WHILE_RUNNING_AFTER } else { CLEAR_AFTER.1 }
             && !self.threads.iter().any(|thread| thread.runs_model)
             && self.descendants.as_ref().is_none_or(|(descendants, _)| descendants.are_all_attached())
             && self.count() == self.first_count
@@ -122,14 +129,14 @@ impl<'a> Sampler<'a> {
     }
 
     pub fn sample(&mut self) {
-        self.samples += 1;
         let stacks = match &mut self.python {
             Ok(python) => python.sample().unwrap_or_default(),
             // The kernel's state still says something.
             Err(_) => vec![ThreadStack::default()],
         };
+        self.samples += u32::from(!stacks.is_empty());
         let is_collecting = self.collector.is_some_and(|flag| flag.is_set(self.target));
-        let (mut tasks, mut watched, mut waits_for_child) = (None, 0, false);
+        let (mut tasks, mut watched, mut waits_for_child, mut runs) = (None, 0, false, false);
         for (position, stack) in stacks.into_iter().enumerate() {
             let is_main = position == 0;
             let Some(index) = self.index_of(&stack, is_main, &mut tasks) else { continue };
@@ -138,6 +145,7 @@ impl<'a> Sampler<'a> {
             let wait = if is_watched { thread.tally.wait() } else { Wait::Unknown };
             if is_watched {
                 watched += 1;
+                runs |= wait == Wait::Running;
                 let activity = Activity::of(&stack.frames.iter().collect_vec(), wait, false);
                 waits_for_child |= wait != Wait::Running && activity.may_wait_for_helper();
                 let has_moved = !thread.last_stack.is_empty() && thread.last_stack != stack.frames;
@@ -151,6 +159,7 @@ impl<'a> Sampler<'a> {
             );
             thread.last_stack = stack.frames;
         }
+        self.running_samples += u32::from(runs);
         if waits_for_child && self.assignment.depth != Depth::Stacks {
             self.sample_descendants();
         }

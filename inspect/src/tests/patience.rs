@@ -44,6 +44,22 @@ fn a_rank_with_a_busy_operator_gpu_or_child_or_with_growing_memory_is_given_five
     }
 }
 
+/// A small model's frames are torn by most reads, so its evaluation can look like a loop at one line.
+#[test]
+fn a_running_rank_is_in_an_endless_loop_only_if_enough_samples_show_it_in_plain_python() {
+    let motion = |in_operators, in_python| {
+        let running = silent(0, 60.0)
+            .seen(EVALUATING, Wait::Running, in_operators)
+            .with(|made| made.reading.threads[0].samples[0].holds_gil = false)
+            .seen(EVALUATING, Wait::Running, in_python);
+        verdict([running, waiting_in("barrier", 60.0)]).motion
+    };
+    assert_eq!(
+        [motion(60, 40), motion(1, 7), motion(10, 90)],
+        [Motion::Paused, Motion::Paused, Motion::Hung]
+    );
+}
+
 #[test]
 fn gpus_that_replay_graphs_without_a_record_are_hung_only_at_low_power() {
     let at_power =
