@@ -61,7 +61,7 @@ fn time(report: &Report) -> Markup {
                 thead { tr { th.figure { "Share" } th { "Line" } th { "What the ranks do there" } } }
                 tbody {
                     @for share in &report.time {
-                        tr { td.figure { (format!("{:.1}%", share.percent)) } td.name { (share.location) } td { (share.activity.words()) } }
+                        tr { td.figure { (format!("{:.1}%", share.percent)) } td { code { (share.location) } } td { (share.activity.words()) } }
                     }
                 }
             } }
