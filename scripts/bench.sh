@@ -24,6 +24,14 @@ on_cluster() {
         "$LAB" run gputrace-bench "$1"
 }
 
+# on_real_jobs SCRIPT PROGRAM: has the script score one of our programs on the jobs beside the public traces.
+on_real_jobs() {
+    local jobs=${GPUTRACE_TEST_TRACES-}/../cases/jobs
+    [[ -d $jobs ]] || { echo "skipped: the real jobs, because GPUTRACE_TEST_TRACES has no ../cases/jobs" && return; }
+    scripts/install.sh torch-newest
+    isolated python3 "$1" "$BUILD/$2" "$DEV/torch-newest/bin/python" "$jobs"
+}
+
 bench_daemon() {
     local program
     program=$(build_standalone)
@@ -46,15 +54,11 @@ bench_why() {
     (($#)) || set -- "${WHY_PARTS[@]}"
     local part
     for part; do
-        if [[ $part == frameworks ]]; then why_on_frameworks; else (on_cluster "why-$part" --bare); fi
+        case $part in
+            frameworks) on_real_jobs scripts/bench_why_frameworks.py gputrace-standalone ;;
+            *) (on_cluster "why-$part" --bare) ;;
+        esac
     done
-}
-
-why_on_frameworks() {
-    local jobs=${GPUTRACE_TEST_TRACES-}/../cases/jobs
-    [[ -d $jobs ]] || { echo "skipped: the frameworks' jobs, because GPUTRACE_TEST_TRACES has no ../cases/jobs" && return; }
-    scripts/install.sh torch-newest
-    isolated python3 scripts/bench_why_frameworks.py "$BUILD/gputrace-standalone" "$DEV/torch-newest/bin/python" "$jobs"
 }
 
 bench_dashboard() {
@@ -72,10 +76,7 @@ bench_analysis() {
 bench_verdicts() {
     cargo build --locked --release --workspace --example score
     "$BUILD/examples/score"
-    local jobs=${GPUTRACE_TEST_TRACES-}/../cases/jobs
-    [[ -d $jobs ]] || { echo "skipped: the real jobs, because GPUTRACE_TEST_TRACES has no ../cases/jobs" && return; }
-    scripts/install.sh torch-newest
-    isolated python3 scripts/bench_verdicts.py "$BUILD/kubectl-gputrace" "$DEV/torch-newest/bin/python" "$jobs"
+    on_real_jobs scripts/bench_verdicts.py kubectl-gputrace
 }
 
 bench_drops() { isolated "$BUILD/gputrace-bench" drops "$DEV/pytorch/bin/python"; }
