@@ -193,6 +193,10 @@ spec:
                     - none
                     type: string
                 type: object
+              keepsAutomaticSince:
+                description: The same for the requests that triggers made, whose traces expire first.
+                format: date-time
+                type: string
               keepsSince:
                 description: >-
                   The node has every trace that was stored since this time, and has not been

@@ -56,7 +56,7 @@ spec:
                   records cannot be stopped, and its trace is listed when it ends.
                 type: boolean
               duration:
-                description: "How long to record, such as `500ms`, `1.5s` or `1m30s`: from 1ms to 10m. Without this and `iterations`, the trace lasts 3s on a GPU and otherwise 500ms, or less if that does not fit. An inspection samples for this long: by default for 5s, and less in a job that has long been hung."
+                description: "How long to record, such as `500ms`, `1.5s` or `1m30s`: from 1ms to 10m. Without this and `iterations`, the trace holds about six whole steps of the run: at least 3s on a GPU and otherwise 500ms, at most 1m, and less if that does not fit. An inspection samples for this long: by default for 5s, and less in a job that has long been hung."
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
@@ -327,16 +327,16 @@ spec:
             x-kubernetes-validations:
             - message: "write exactly one of target.pod, target.workload, target.selector and target.node, such as `target: {pod: trainer-0}`"
               rule: "has(self.target) && [has(self.target.pod), has(self.target.workload), has(self.target.selector), has(self.target.node)].filter(set, set).size() in (has(self.target.acceleratorType) ? [0, 1] : [1])"
+            - message: "only cancel and ttlSecondsAfterFinished can be edited: new name, new capture"
+              rule: "(has(self.target) ? has(oldSelf.target) && self.target == oldSelf.target : !has(oldSelf.target)) && (self.?mode.orValue('Trace') == 'Inspect') == (oldSelf.?mode.orValue('Trace') == 'Inspect') && (has(self.duration) ? has(oldSelf.duration) && self.duration == oldSelf.duration : !has(oldSelf.duration)) && (has(self.iterations) ? has(oldSelf.iterations) && self.iterations == oldSelf.iterations : !has(oldSelf.iterations)) && (has(self.warmup) ? has(oldSelf.warmup) && self.warmup == oldSelf.warmup : !has(oldSelf.warmup)) && (has(self.record) ? has(oldSelf.record) && self.record == oldSelf.record : !has(oldSelf.record)) && (has(self.startAfter) ? has(oldSelf.startAfter) && self.startAfter == oldSelf.startAfter : !has(oldSelf.startAfter)) && (has(self.timeout) ? has(oldSelf.timeout) && self.timeout == oldSelf.timeout : !has(oldSelf.timeout)) && (has(self.ignoreHeadroom) && self.ignoreHeadroom) == (has(oldSelf.ignoreHeadroom) && oldSelf.ignoreHeadroom)"
+            - message: "cancel cannot be turned off: new name, new capture"
+              rule: "!oldSelf.?cancel.orValue(false) || self.?cancel.orValue(false)"
             - message: write either duration or iterations, not both
               rule: "!has(self.duration) || !has(self.iterations)"
             - message: "warmup is for a trace by duration: leave it out with iterations"
               rule: "!has(self.warmup) || !has(self.iterations)"
             - message: "iterations, warmup and record are for a trace: leave them out with mode Inspect, whose length is duration"
               rule: "!(self.?mode.orValue('Trace') == 'Inspect') || !has(self.iterations) && !has(self.warmup) && !has(self.record)"
-            - message: "only cancel and ttlSecondsAfterFinished can be edited: new name, new capture"
-              rule: "(has(self.target) ? has(oldSelf.target) && self.target == oldSelf.target : !has(oldSelf.target)) && (self.?mode.orValue('Trace') == 'Inspect') == (oldSelf.?mode.orValue('Trace') == 'Inspect') && (has(self.duration) ? has(oldSelf.duration) && self.duration == oldSelf.duration : !has(oldSelf.duration)) && (has(self.iterations) ? has(oldSelf.iterations) && self.iterations == oldSelf.iterations : !has(oldSelf.iterations)) && (has(self.warmup) ? has(oldSelf.warmup) && self.warmup == oldSelf.warmup : !has(oldSelf.warmup)) && (has(self.record) ? has(oldSelf.record) && self.record == oldSelf.record : !has(oldSelf.record)) && (has(self.startAfter) ? has(oldSelf.startAfter) && self.startAfter == oldSelf.startAfter : !has(oldSelf.startAfter)) && (has(self.timeout) ? has(oldSelf.timeout) && self.timeout == oldSelf.timeout : !has(oldSelf.timeout)) && (has(self.ignoreHeadroom) && self.ignoreHeadroom) == (has(oldSelf.ignoreHeadroom) && oldSelf.ignoreHeadroom)"
-            - message: "cancel cannot be turned off: new name, new capture"
-              rule: "!oldSelf.?cancel.orValue(false) || self.?cancel.orValue(false)"
             - message: >-
                 write a timeout (default 5m) that is longer than warmup plus duration, with 15s
                 to spare
@@ -420,6 +420,17 @@ spec:
               firstPollTime:
                 description: When the first target was found polling.
                 format: date-time
+                type: string
+              job:
+                description: >-
+                  The workload that the target's pods belong to, such as `job/llama`. Several are
+                  joined by commas.
+                type: string
+              length:
+                description: How long it records or samples, such as `14s` or `5 steps`.
+                type: string
+              lengthReason:
+                description: Why that length was chosen, if the spec names none.
                 type: string
               message:
                 description: The cause, then what to do.

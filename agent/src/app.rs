@@ -26,7 +26,9 @@ use tokio::time::{sleep, timeout};
 use crate::entry::node_entry;
 use crate::files::Files;
 use crate::runs::live::Meters;
+use crate::runs::paces::Paces;
 use crate::runs::roster::WorkerIndex;
+use crate::runs::watcher::StepWatcher;
 use crate::server::{self, Server};
 use crate::settings::Settings;
 use crate::status_writer::StatusWriter;
@@ -77,6 +79,14 @@ pub async fn run(settings: &Settings, mut stopping: watch::Receiver<bool>) -> an
     tasks.spawn("the inventory", inventory::follow(client.clone(), name.clone(), found, status.clone()));
     let uploader = start_uploads(&node, bucket.clone(), &outlets.upload_due, &mut tasks);
     let server = assemble_server(name, &node, bucket, &outlets.events);
+    let watcher = StepWatcher {
+        workers: Arc::clone(&server.workers),
+        holds: Arc::clone(&node.census.holds),
+        paces: Arc::clone(&server.paces),
+        events: outlets.events.clone(),
+        reads_recorders: !settings.no_step_watch && !settings.flags.no_inspection,
+    };
+    supervisor.spawn("steps", move || watcher.run())?;
     let sweeper = Sweeper {
         node,
         workers: Arc::clone(&server.workers),
@@ -162,6 +172,7 @@ fn assemble_server(
 ) -> Server {
     let workers =
         WorkerIndex::open(name.to_owned(), node.store.folder.clone(), Arc::clone(&node.logs), events.clone());
+    let paces = Arc::new(Paces::default());
     Server {
         node: name.to_owned(),
         surveyor: Surveyor {
@@ -169,12 +180,14 @@ fn assemble_server(
             captures: Arc::clone(&node.captures),
             base_config: Arc::clone(&node.base_config),
             preflight: node.preflight.clone(),
+            paces: Arc::clone(&paces),
             bucket,
         },
         captures: Arc::clone(&node.captures),
         files: Files { store: Arc::clone(&node.store), logs: Arc::clone(&node.logs) },
         workers: Arc::new(workers),
         meters: Arc::default(),
+        paces,
         pods: Arc::clone(&node.census.pods),
         gpus: node.gpus.clone(),
         events: events.clone(),
@@ -262,8 +275,14 @@ impl Sweeper {
             self.workers.refresh(census, &census.scan());
             self.meters.read(&self.workers.roster());
             self.node.sweep(|uid| self.status_writer.is_written(uid))?;
-            let since = MicroTime(self.node.store.catalog.keeps_since());
-            self.status.send_if_modified(|status| status.keeps_since.replace(since.clone()) != Some(since));
+            let catalog = &self.node.store.catalog;
+            let times =
+                [catalog.keeps_since(), catalog.keeps_automatic_since()].map(|time| Some(MicroTime(time)));
+            self.status.send_if_modified(|status| {
+                let before = [status.keeps_since.take(), status.keeps_automatic_since.take()];
+                [status.keeps_since, status.keeps_automatic_since] = times.clone();
+                before != times
+            });
             std::thread::sleep(SWEEP_INTERVAL);
         }
     }

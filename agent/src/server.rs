@@ -19,6 +19,7 @@ use warp::{Filter, Reply};
 use crate::entry::node_entry;
 use crate::files::Files;
 use crate::runs::live::{Meters, live};
+use crate::runs::paces::Paces;
 use crate::runs::roster::WorkerIndex;
 use crate::surveyor::Surveyor;
 
@@ -35,6 +36,7 @@ pub struct Server {
     pub files: Files,
     pub workers: Arc<WorkerIndex>,
     pub meters: Arc<Meters>,
+    pub paces: Arc<Paces>,
     pub pods: Arc<Pods>,
     pub gpus: Gpus,
     pub events: broadcast::Sender<Event>,
@@ -64,7 +66,20 @@ pub fn routes(server: Server) -> Route {
         router.call::<calls::ListFolders>(|server, ()| Ok(server.files.store.catalog.folders())),
         router.call::<calls::ReadLive>(|server, NamespaceName(namespace)| {
             let sample = server.gpus.watcher.sample().unwrap_or_default();
-            Ok(live(&namespace, &server.workers.roster(), &server.meters, &sample, &server.pods))
+            Ok(live(
+                &namespace,
+                &server.workers.roster(),
+                &server.meters,
+                &server.paces,
+                &sample,
+                &server.pods,
+            ))
+        }),
+        router.call::<calls::ListStored>(|server, NamespaceName(namespace)| {
+            Ok(server.files.store.catalog.requests(&namespace))
+        }),
+        router.call::<calls::ReadSteps>(|server, NamespaceName(namespace)| {
+            Ok(server.paces.histories(&namespace, &server.workers.roster()))
         }),
         router.call::<calls::AssignLogs>(|server, assignments| {
             server.workers.assign(&assignments);

@@ -30,6 +30,10 @@ pub struct Settings {
     #[arg(long, default_value_t = 10250)]
     pub port: u16,
 
+    /// Do not read the workers' flight recorders to find their step times. --no-inspection implies it.
+    #[arg(long)]
+    pub no_step_watch: bool,
+
     #[command(flatten)]
     pub flags: NodeFlags,
 

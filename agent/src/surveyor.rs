@@ -19,6 +19,8 @@ use jiff::Timestamp;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
+use crate::runs::paces::Paces;
+
 const BUCKET_PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Its methods block, so call them on one of the runtime's blocking threads.
@@ -30,6 +32,7 @@ pub struct Surveyor {
     pub captures: Arc<Captures>,
     pub base_config: Arc<BaseConfig>,
     pub preflight: Preflight,
+    pub paces: Arc<Paces>,
     pub bucket: Option<Bucket>,
 }
 
@@ -43,6 +46,9 @@ impl Surveyor {
         let contents = software::contents(&groups, &self.census.watchdog);
         let mut choice = survey::choose(&groups, &question.request);
         self.captures.appraise(&question.request, &mut choice.candidates);
+        for candidate in &mut choice.candidates {
+            candidate.step = self.paces.estimated_step(candidate.process);
+        }
         Survey {
             asked,
             candidates: choice.candidates,

@@ -9,7 +9,9 @@ use serde_json::json;
 use crate::identity::{GpuNode, GpuTraceOperator};
 use crate::request::GpuTraceRequest;
 use crate::ticket::{self, GpuTraceTicket};
-use crate::validation::{Rule, rules};
+use crate::trigger::GpuTraceTrigger;
+use crate::trigger_validation::trigger_rules;
+use crate::validation::{Rule, rules, template_rules};
 
 /// Every CRD, or the name of a field that a rule is for and the schema lacks.
 pub fn all() -> Result<Vec<CustomResourceDefinition>, String> {
@@ -19,6 +21,7 @@ pub fn all() -> Result<Vec<CustomResourceDefinition>, String> {
         GpuTraceOperator::crd(),
         GpuTraceTicket::crd(),
         crate::run::TrainingRun::crd(),
+        GpuTraceTrigger::crd(),
     ];
     for crd in &mut crds {
         let kind = crd.spec.names.kind.as_str();
@@ -28,6 +31,7 @@ pub fn all() -> Result<Vec<CustomResourceDefinition>, String> {
             match kind {
                 "GpuTraceRequest" => constrain(schema)?,
                 "GpuTraceTicket" => constrain_ticket(schema)?,
+                "GpuTraceTrigger" => constrain_trigger(schema)?,
                 _ => {}
             }
             tidy(schema);
@@ -37,9 +41,7 @@ pub fn all() -> Result<Vec<CustomResourceDefinition>, String> {
 }
 
 fn constrain(request: &mut JSONSchemaProps) -> Result<(), String> {
-    for Rule { field: path, cel, message } in rules() {
-        require(field(request, &format!("spec.{path}"))?, &cel, &message);
-    }
+    require_all(field(request, "spec")?, rules())?;
     let for_good = "oldSelf in ['Pending', 'Tracing'] || self == oldSelf";
     require(field(request, "status.phase")?, for_good, "a finished request stays finished");
     // The API server estimates a rule's cost from the largest value that the schema allows.
@@ -55,6 +57,45 @@ fn constrain(request: &mut JSONSchemaProps) -> Result<(), String> {
     // An agent's write must not fill these in, or it would seem to change them.
     for path in ["status.observedGeneration", "status.phase", "status.attempt"] {
         field(request, path)?.default = None;
+    }
+    Ok(())
+}
+
+fn constrain_trigger(trigger: &mut JSONSchemaProps) -> Result<(), String> {
+    let fits_a_label = "size(self.metadata.name) <= 63";
+    require(
+        trigger,
+        fits_a_label,
+        "choose a name of at most 63 characters, since it labels the trigger's requests",
+    );
+    field(trigger, "status")?.default = Some(JSON(json!({"observedGeneration": -1})));
+    let spec = field(trigger, "spec")?;
+    require_all(spec, trigger_rules())?;
+    require_all(field(spec, "request")?, template_rules())?;
+    let of_template = ["request.duration", "request.warmup", "request.startAfter", "request.timeout"];
+    for path in
+        ["when.stalledFor", "when.slowerBy.for", "when.every", "cooldown"].into_iter().chain(of_template)
+    {
+        field(spec, path)?.max_length = Some(64);
+    }
+    field(spec, "selector.matchLabels")?.max_properties = Some(64);
+    field(spec, "selector.matchExpressions")?.max_items = Some(64);
+    for path in ["when", "when.slowerBy.percent"] {
+        field(spec, path)?.default = None;
+    }
+    // It stays in the schema, so that whoever writes one gets the rule's remedy.
+    *field(spec, "request.target")? = JSONSchemaProps {
+        description: Some("It is refused here: each request is for the run that fired.".into()),
+        type_: Some("object".into()),
+        x_kubernetes_preserve_unknown_fields: Some(true),
+        ..JSONSchemaProps::default()
+    };
+    Ok(())
+}
+
+fn require_all(schema: &mut JSONSchemaProps, rules: Vec<Rule>) -> Result<(), String> {
+    for Rule { field: path, cel, message } in rules {
+        require(field(schema, path)?, &cel, &message);
     }
     Ok(())
 }

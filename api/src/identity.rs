@@ -42,6 +42,9 @@ pub struct GpuNodeStatus {
     /// bucket or deleted with its request. Older ones have expired.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keeps_since: Option<MicroTime>,
+    /// The same for the requests that triggers made, whose traces expire first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keeps_automatic_since: Option<MicroTime>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]

@@ -4,14 +4,19 @@
 pub mod agent;
 pub mod crd;
 pub mod gateway;
+mod gitops;
 mod identity;
+pub mod progress;
 #[cfg(test)]
 mod released_paths;
 mod request;
 pub mod run;
+pub mod shortening;
 mod status;
 pub mod summary;
 pub mod ticket;
+pub mod trigger;
+mod trigger_validation;
 mod validation;
 
 pub use gputrace_protocol::{
@@ -22,3 +27,4 @@ pub use identity::{AgentInfo, GpuNode, GpuNodeSpec, GpuNodeStatus, GpuTraceOpera
 pub use request::{GpuTraceRequest, GpuTraceRequestSpec, Length, Mode, Subject, Target, Workload};
 pub use status::{GpuTraceRequestStatus, Phase};
 pub use ticket::GpuTraceTicket;
+pub use trigger::GpuTraceTrigger;

@@ -40,7 +40,7 @@ use crate::status::GpuTraceRequestStatus;
 pub struct GpuTraceRequestSpec {
     /// The processes to trace: exactly one of `pod`, `workload`, `selector` and `node`, narrowed
     /// by any of the other fields. A request reaches only pods of its own namespace.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Target::is_empty")]
     pub target: Target,
 
     /// Trace, the default, records every operator and kernel, and needs `KINETO_USE_DAEMON=1` in the
@@ -50,7 +50,8 @@ pub struct GpuTraceRequestSpec {
     pub mode: Mode,
 
     /// How long to record, such as `500ms`, `1.5s` or `1m30s`: from 1ms to 10m. Without this and
-    /// `iterations`, the trace lasts 3s on a GPU and otherwise 500ms, or less if that does not fit.
+    /// `iterations`, the trace holds about six whole steps of the run: at least 3s on a GPU and otherwise 500ms,
+    /// at most 1m, and less if that does not fit.
     /// An inspection samples for this long: by default for 5s, and less in a job that has long been hung.
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_typed")]
     #[schemars(with = "Option<String>")]
@@ -102,7 +103,7 @@ pub struct GpuTraceRequestSpec {
     pub ttl_seconds_after_finished: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema, strum::Display)]
 pub enum Mode {
     #[default]
     Trace,
@@ -196,6 +197,10 @@ pub enum Subject<'a> {
 }
 
 impl Target {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
     /// The API server lets in no target without one.
     pub fn subject(&self) -> Option<Subject<'_>> {
         (self.pod.as_deref().map(Subject::Pod))
@@ -256,7 +261,10 @@ impl GpuTraceRequestSpec {
 
 /// kube would write a zero as `0ns`, which the schema refuses.
 #[expect(clippy::ref_option, reason = "serde passes a reference")]
-fn as_typed<S: serde::Serializer>(duration: &Option<GoDuration>, serializer: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn as_typed<S: serde::Serializer>(
+    duration: &Option<GoDuration>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     let millis = duration.map(whole_millis).unwrap_or_default().as_millis();
     serializer.collect_str(&match (millis / 1000, millis % 1000) {
         (seconds, 0) => format!("{seconds}s"),

@@ -7,6 +7,8 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::progress::{Capture, Progress};
+
 /// The name of a node's GPU log in a run's folder.
 pub const GPU_LOG: &str = "gpus.csv";
 
@@ -27,8 +29,11 @@ pub const GPU_LOG: &str = "gpus.csv";
     printcolumn = r#"{"name": "Workers", "type": "integer", "jsonPath": ".status.workerCount"}"#,
     printcolumn = r#"{"name": "GPUs", "type": "integer", "jsonPath": ".status.gpuCount"}"#,
     printcolumn = r#"{"name": "Attempts", "type": "integer", "jsonPath": ".status.attemptCount"}"#,
+    printcolumn = r#"{"name": "Progress", "type": "string", "jsonPath": ".status.progress.state"}"#,
+    printcolumn = r#"{"name": "Step", "type": "string", "jsonPath": ".status.progress.step"}"#,
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
-    printcolumn = r#"{"name": "Detail", "type": "string", "jsonPath": ".status.detail", "priority": 1}"#
+    printcolumn = r#"{"name": "Detail", "type": "string", "jsonPath": ".status.detail", "priority": 1}"#,
+    printcolumn = r#"{"name": "Verdict", "type": "string", "jsonPath": ".status.verdict", "priority": 1}"#
 )]
 pub struct TrainingRunSpec {
     /// The topmost owner of the pods, or a pod that has none. Each Job of a `CronJob` is a run of its own.
@@ -46,6 +51,13 @@ pub struct RunWorkload {
     pub name: String,
     /// Its uid: a workload that is made again is a new run.
     pub uid: String,
+}
+
+impl std::fmt::Display for RunWorkload {
+    /// As kubectl names it, such as `job/llama`.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.kind.to_lowercase(), self.name)
+    }
 }
 
 impl RunWorkload {
@@ -92,6 +104,23 @@ pub struct TrainingRunStatus {
     /// The last 20 requests that traced it, the latest last.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub traces: Vec<String>,
+    /// Its step time, and whether it is moving, slow or stalled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Progress>,
+    /// What the latest of its captures found.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub verdict: String,
+    /// The last 20 requests that triggers made for it, with their verdicts, the latest last.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub captures: Vec<Capture>,
+    /// All such requests, also those that are no longer listed.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub capture_count: i64,
+}
+
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+fn is_zero(count: &i64) -> bool {
+    *count == 0
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema, strum::Display)]

@@ -33,6 +33,18 @@ pub struct GpuTraceRequestStatus {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub target: String,
 
+    /// The workload that the target's pods belong to, such as `job/llama`. Several are joined by commas.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub job: String,
+
+    /// How long it records or samples, such as `14s` or `5 steps`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub length: String,
+
+    /// Why that length was chosen, if the spec names none.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub length_reason: String,
+
     /// The trace's path on its node or URL in a bucket or, for several traces, their common folder.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub trace_path: String,

@@ -30,12 +30,40 @@ const FROZEN: [&str; 9] = [
     "ignoreHeadroom",
 ];
 
-fn rule(field: &'static str, cel: impl Into<String>, message: impl Into<String>) -> Rule {
+pub(crate) fn rule(field: &'static str, cel: impl Into<String>, message: impl Into<String>) -> Rule {
     Rule { field, cel: cel.into(), message: message.into() }
 }
 
 pub(crate) fn rules() -> Vec<Rule> {
-    [whole_spec(), times(), target()].into_iter().flatten().collect()
+    [whole_spec(), template_rules(), target()].into_iter().flatten().collect()
+}
+
+/// Those that also hold for a trigger's template, which has no target and can be edited.
+pub(crate) fn template_rules() -> Vec<Rule> {
+    [choices(), times()].into_iter().flatten().collect()
+}
+
+/// The rule that `self` is a time from `least` to `most` seconds.
+pub(crate) fn within(least: &str, most: u64) -> String {
+    format!(
+        "self.matches('{DURATION}') && duration(self) >= duration('{least}') && duration(self) <= duration('{most}s')"
+    )
+}
+
+/// The rule for the `matchExpressions` at this field.
+pub(crate) fn expressions(field: &'static str) -> Rule {
+    rule(
+        field,
+        "self.all(e, has(e.values) && size(e.values) > 0 ? e.operator in ['In', 'NotIn'] \
+         : e.operator in ['Exists', 'DoesNotExist'])",
+        "write the operator In or NotIn with values, or Exists or DoesNotExist without",
+    )
+}
+
+/// The rule for the limit on processes or pods at this field.
+pub(crate) fn limit(field: &'static str) -> Rule {
+    let message = format!("write a number from 1 to {MAX_PROCESSES}, or leave it out for the default");
+    rule(field, format!("self >= 1 && self <= {MAX_PROCESSES}"), message)
 }
 
 fn whole_spec() -> Vec<Rule> {
@@ -54,6 +82,21 @@ fn whole_spec() -> Vec<Rule> {
         ),
         rule(
             "",
+            unchanged.join(" && "),
+            "only cancel and ttlSecondsAfterFinished can be edited: new name, new capture",
+        ),
+        rule(
+            "",
+            "!oldSelf.?cancel.orValue(false) || self.?cancel.orValue(false)",
+            "cancel cannot be turned off: new name, new capture",
+        ),
+    ]
+}
+
+fn choices() -> Vec<Rule> {
+    vec![
+        rule(
+            "",
             "!has(self.duration) || !has(self.iterations)",
             "write either duration or iterations, not both",
         ),
@@ -66,16 +109,6 @@ fn whole_spec() -> Vec<Rule> {
             "",
             format!("!({INSPECTS}) || !has(self.iterations) && !has(self.warmup) && !has(self.record)"),
             "iterations, warmup and record are for a trace: leave them out with mode Inspect, whose length is duration",
-        ),
-        rule(
-            "",
-            unchanged.join(" && "),
-            "only cancel and ttlSecondsAfterFinished can be edited: new name, new capture",
-        ),
-        rule(
-            "",
-            "!oldSelf.?cancel.orValue(false) || self.?cancel.orValue(false)",
-            "cancel cannot be turned off: new name, new capture",
         ),
         rule(
             "iterations",
@@ -91,11 +124,6 @@ fn whole_spec() -> Vec<Rule> {
 }
 
 fn times() -> Vec<Rule> {
-    let within = |least: &str, most: u64| {
-        format!(
-            "self.matches('{DURATION}') && duration(self) >= duration('{least}') && duration(self) <= duration('{most}s')"
-        )
-    };
     let (minutes, hours) = (MAX_DURATION.as_secs() / 60, MAX_WAIT.as_secs() / 3600);
     let or_default = |field: &str, for_trace: Duration, for_inspection: Duration| {
         let (trace, inspection) = (for_trace.as_millis(), for_inspection.as_millis());
@@ -146,10 +174,6 @@ fn target() -> Vec<Rule> {
             format!("write the {what}'s bare name, as `kubectl get` shows it: lower case, with no `/`");
         rule(field, format!("self.matches('{NAME}')"), message)
     };
-    let limit = |field| {
-        let message = format!("write a number from 1 to {MAX_PROCESSES}, or leave it out for the default");
-        rule(field, format!("self >= 1 && self <= {MAX_PROCESSES}"), message)
-    };
     vec![
         name("target.pod", "pod"),
         name("target.node", "node"),
@@ -166,12 +190,7 @@ fn target() -> Vec<Rule> {
              (has(self.matchExpressions) && size(self.matchExpressions) > 0)",
             "write matchLabels or matchExpressions: an empty selector would trace every pod",
         ),
-        rule(
-            "target.selector.matchExpressions",
-            "self.all(e, has(e.values) && size(e.values) > 0 ? e.operator in ['In', 'NotIn'] \
-             : e.operator in ['Exists', 'DoesNotExist'])",
-            "write the operator In or NotIn with values, or Exists or DoesNotExist without",
-        ),
+        expressions("target.selector.matchExpressions"),
         rule(
             "target.pids",
             "self == [0] || self.all(pid, pid > 0)",

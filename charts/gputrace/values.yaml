@@ -75,6 +75,21 @@ gpu:
 runs:
   # How long a TrainingRun stays after it ended.
   keepFor: 168h
+  # Read each worker's flight recorder once a second, for its step time. It needs policy.inspection.
+  watchSteps: true
+
+triggers:
+  # Inspect any run in any namespace that has stalled for this long, such as 2m. Empty is off.
+  inspectStallsAfter: ""
+  # The most requests that triggers make in an hour. Schedules get only half of each.
+  maxPerNamespacePerHour: 20
+  maxPerHour: 200
+
+# Alerts on stalled, slow and throttled runs, as a PrometheusRule.
+alerts:
+  enabled: false
+  # Such as the one by which your Prometheus selects rules.
+  labels: {}
 
 podMonitor:
   enabled: false

@@ -4,6 +4,7 @@ mod client;
 mod commands;
 mod offline;
 mod output;
+mod progress;
 mod signals;
 mod target;
 mod ui;

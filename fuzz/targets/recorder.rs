@@ -1,12 +1,18 @@
 #![no_main]
 
-use gputrace_inspect::recorder::{Image, Roots};
+use gputrace_inspect::recorder::{Image, Roots, Tail};
+use gputrace_inspect::steps::Tracker;
 use gputrace_inspect::{Digest, Inspection, Process, Reading, Surroundings, analyze, render};
 
 // The bytes are a process's whole memory, and its first words are PyTorch's variables.
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let roots =
         Roots { gpu: Some(Image::BASE), cpu: Some(Image::BASE + 8), registry: Some(Image::BASE + 16) };
+    if let Ok(new) = Tail::default().read(&roots, &Image(bytes)) {
+        let mut tracker = Tracker::default();
+        tracker.add(&new.calls, new.follow_a_loss);
+        assert!(tracker.heartbeat(0).and_then(|beat| beat.step).is_none_or(|step| step.seconds > 0.0));
+    }
     let recorder = roots.read(&Image(bytes), &[]);
     let rank = |rank| {
         let reading =

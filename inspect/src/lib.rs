@@ -5,6 +5,8 @@
 //! | A confined child reads one process. | `read`, [`recorder`] | A [`Reading`], which is stored as an [`Inspection`] |
 //! | A node reduces its processes, and groups their stacks. | `digest` | A [`Digest`] |
 //! | The digests of a job are compared. | `verdict` | A [`Report`], which [`render`] turns into text or HTML |
+//!
+//! Apart from that, [`steps`] finds a running job's step in its recorder.
 #![allow(
     clippy::cast_precision_loss,
     reason = "counts and lengths of time become floats only to be compared or shown"
@@ -24,6 +26,7 @@ pub mod recorder;
 pub mod render;
 mod report;
 mod rhythm;
+pub mod steps;
 #[cfg(test)]
 mod tests;
 mod verdict;

@@ -6,19 +6,25 @@ use std::time::Duration;
 use anyhow::Context;
 use gputrace_service::Tasks;
 use gputrace_service::tls::Identity;
-use kube::Client;
+use kube::runtime::reflector::Store;
+use kube::runtime::watcher;
+use kube::{Api, Client};
 use kube_lease_manager::{LeaseManager, LeaseManagerBuilder};
 use tokio::sync::watch;
 
 use crate::agents::Agents;
+use crate::cached_request::CachedRequest;
+use crate::events::Events;
 use crate::gateway::{Gateway, Tickets};
 use crate::metrics::Metrics;
 use crate::namespaces::Namespaces;
 use crate::policy::OnDelete;
 use crate::request::{self, RequestWatch};
 use crate::results::{self, Erasure, ExpiredRequests, Files, StorageStatuses};
+use crate::run::RunMetrics;
 use crate::settings::Settings;
 use crate::target::Resolver;
+use crate::trigger::{Board, FollowUp, Reviewer, Upkeep};
 use crate::{identity, node_labels, run};
 
 const LEASE_SECONDS: u64 = 15;
@@ -30,6 +36,7 @@ const LEASE_RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 struct Replica {
     client: Client,
     metrics: Metrics,
+    run_metrics: RunMetrics,
     agents: Arc<Agents>,
     namespaces: Namespaces,
     resolver: Arc<Resolver>,
@@ -38,11 +45,12 @@ struct Replica {
 }
 
 pub async fn run(settings: &Settings, mut stopping: watch::Receiver<bool>) -> anyhow::Result<()> {
-    let (metrics, exported) = Metrics::new();
+    let ((metrics, mut exported), run_metrics) = (Metrics::new(), RunMetrics::default());
+    exported.sub_registry_with_prefix("run").register_collector(Box::new(run_metrics.clone()));
     let readiness = gputrace_service::serve_probes(&settings.probes, exported).await?;
     let mut tasks = Tasks::default();
     let start = async {
-        let replica = Replica::start(settings, metrics, &mut tasks).await?;
+        let replica = Replica::start(settings, metrics, run_metrics, &mut tasks).await?;
         anyhow::Ok((lease(&replica.client, settings).await, replica))
     };
     let (lease, replica) = tokio::select! {
@@ -78,7 +86,12 @@ pub async fn run(settings: &Settings, mut stopping: watch::Receiver<bool>) -> an
 
 impl Replica {
     /// Fills the caches, and starts the gateway.
-    async fn start(settings: &Settings, metrics: Metrics, tasks: &mut Tasks) -> anyhow::Result<Self> {
+    async fn start(
+        settings: &Settings,
+        metrics: Metrics,
+        run_metrics: RunMetrics,
+        tasks: &mut Tasks,
+    ) -> anyhow::Result<Self> {
         let client = Client::try_default().await.context("no cluster: run in a pod, or set KUBECONFIG")?;
         let identity = Arc::new(Identity::generate()?);
         identity::publish(&client, settings, identity.fingerprint()).await;
@@ -105,7 +118,7 @@ impl Replica {
             "the gateway",
             gputrace_service::serve_tls(listener, identity.open_server()?, gateway.routes()),
         );
-        Ok(Self { client, metrics, agents, namespaces, resolver, files, tickets })
+        Ok(Self { client, metrics, run_metrics, agents, namespaces, resolver, files, tickets })
     }
 
     /// Runs the controllers until one of them dies. They stop when this future is dropped.
@@ -113,6 +126,8 @@ impl Replica {
         let mut controllers = Tasks::default();
         let watch = RequestWatch::start(&self.client, &mut controllers).await?;
         let (requests, expired) = (watch.requests(), ExpiredRequests::default());
+        let (events, create_events) = Events::new(self.client.clone());
+        controllers.spawn("the creation of Events", create_events);
 
         let bucket_url = self.files.bucket.as_ref().map(|bucket| bucket.url().to_owned());
         let dependencies = request::Dependencies {
@@ -125,6 +140,7 @@ impl Replica {
             files: self.files.clone(),
             storage: StorageStatuses::new(self.agents.nodes().clone(), bucket_url, expired.clone()),
             metrics: self.metrics.requests.clone(),
+            events: events.clone(),
         };
         request::start(dependencies, watch, &mut controllers);
 
@@ -134,6 +150,8 @@ impl Replica {
             resolver: Arc::clone(&self.resolver),
             requests: requests.clone(),
             keep_for: settings.keep_runs_for.into(),
+            follow_up: self.start_triggers(settings, &requests, events, &mut controllers),
+            metrics: self.run_metrics.clone(),
         };
         run::start(runs, &mut controllers);
 
@@ -156,6 +174,37 @@ impl Replica {
         }
         controllers.spawn("the deletion of tickets", Arc::clone(&self.tickets).delete_expired());
         Err(controllers.first_death().await)
+    }
+
+    /// Starts the upkeep of triggers, and gives the part of them that the run controller drives.
+    fn start_triggers(
+        &self,
+        settings: &Settings,
+        requests: &Store<CachedRequest>,
+        events: Events,
+        controllers: &mut Tasks,
+    ) -> FollowUp {
+        let (client, policy, board) =
+            (self.client.clone(), settings.policy.clone(), Arc::new(Board::default()));
+        let changes = gputrace_service::watch(Api::all(client.clone()), watcher::Config::default());
+        let triggers = gputrace_service::cache(changes, |_| {});
+        let reviewer = Arc::new(Reviewer::new(
+            triggers.clone(),
+            requests.clone(),
+            policy.clone(),
+            settings.triggers,
+            Arc::clone(&board),
+        ));
+        let upkeep = Upkeep {
+            client: client.clone(),
+            triggers,
+            requests: requests.clone(),
+            reviewer: Arc::clone(&reviewer),
+            board: Arc::clone(&board),
+            policy,
+        };
+        controllers.spawn("the upkeep of triggers", upkeep.run());
+        FollowUp { client, reviewer, board, requests: requests.clone(), files: self.files.clone(), events }
     }
 }
 

@@ -1,5 +1,6 @@
 //! What the leader keeps in memory of every request. A whole one can be a megabyte.
 
+use gputrace_api::summary::Summary;
 use gputrace_api::{GpuTraceRequest, Mode, Phase};
 use gputrace_protocol::storage::{StorageState, StorageStatus, split_folder};
 use gputrace_protocol::{NodeEntry, Reason, TraceState};
@@ -42,6 +43,23 @@ pub struct CachedStatus {
     pub trace_path: String,
     pub storage: Option<StorageStatus>,
     pub nodes: Vec<NodeArtifacts>,
+    pub summary: Option<Verdict>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "Summary")]
+pub struct Verdict {
+    /// That of the first finding, or `None`.
+    pub kind: String,
+}
+
+impl From<Summary> for Verdict {
+    fn from(summary: Summary) -> Self {
+        let kinds = summary.findings.into_iter().map(|finding| finding.kind);
+        // It becomes a metric's label, which is not escaped.
+        let kind = kinds.take(1).find(|kind| kind.chars().all(char::is_alphanumeric));
+        Self { kind: kind.unwrap_or_else(|| "None".to_owned()) }
+    }
 }
 
 /// What a node's entry says of its stored files.

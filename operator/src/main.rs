@@ -3,17 +3,20 @@
 mod agents;
 mod app;
 mod cached_request;
+mod events;
 mod gateway;
 mod identity;
 mod metrics;
 mod namespaces;
 mod node_labels;
+mod pace;
 mod policy;
 mod request;
 mod results;
 mod run;
 mod settings;
 mod target;
+mod trigger;
 
 use std::process::ExitCode;
 

@@ -57,7 +57,8 @@ impl Metrics {
             calls: Family::default(),
             seconds: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 8))),
         };
-        let mut registry = Registry::with_prefix("gputrace_operator");
+        let mut all = Registry::with_prefix("gputrace");
+        let registry = all.sub_registry_with_prefix("operator");
         registry.register("leader", "1 on the replica that handles requests", leader.clone());
         registry.register("status_writes", "Writes of a request's status", requests.status_writes.clone());
         registry.register(
@@ -77,7 +78,7 @@ impl Metrics {
             "The time that calls to agents took",
             agent_calls.seconds.clone(),
         );
-        (Self { leader, requests, agent_calls }, registry)
+        (Self { leader, requests, agent_calls }, all)
     }
 }
 

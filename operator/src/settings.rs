@@ -1,6 +1,7 @@
 //! The command line.
 
 use crate::policy::{OnDelete, Policy};
+use crate::trigger::TriggerLimits;
 
 /// Sends each `GpuTraceRequest` to the agents on its target's nodes, and writes its status.
 #[derive(clap::Parser, Debug)]
@@ -46,6 +47,9 @@ pub struct Settings {
 
     #[command(flatten)]
     pub policy: Policy,
+
+    #[command(flatten)]
+    pub triggers: TriggerLimits,
 
     #[command(flatten)]
     pub logging: gputrace_service::Logging,

@@ -9,10 +9,11 @@ use crate::capability::Capability;
 use crate::live::Live;
 use crate::node_entry::NodeEntry;
 use crate::order::{Order, Withdrawal};
+use crate::pace::StepHistory;
 use crate::process_list::{ProcessList, ProcessListRequest};
 use crate::reference::{NamespaceName, RequestName, RequestRef};
 use crate::roster::Assignment;
-use crate::storage::{FolderSummary, StoredFolder};
+use crate::storage::{FolderSummary, StoredFolder, StoredRequest};
 use crate::survey::{Survey, SurveyRequest};
 
 /// The first part of every route's path.
@@ -77,4 +78,8 @@ calls! {
     ListOpenOrders = "open-orders", () => Vec<RequestRef>, needs |()| Some(Capability::Listing);
     /// Lists every request's folder on the node.
     ListFolders = "folders", () => Vec<FolderSummary>, needs |()| Some(Capability::Listing);
+    /// Lists the newest requests of a namespace that have files on the node.
+    ListStored = "stored", NamespaceName => Vec<StoredRequest>, needs |_| Some(Capability::Watching);
+    /// Reads the history of the step of each of a namespace's pods.
+    ReadSteps = "steps", NamespaceName => Vec<StepHistory>, needs |_| Some(Capability::Watching);
 }

@@ -57,6 +57,9 @@ pub struct Candidate {
     pub writes_to_memory: bool,
     #[serde(default, skip_serializing_if = "Samples::is_empty")]
     pub samples: Samples,
+    /// Its step, as its flight recorder shows it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<Duration>,
     /// Why it is not to be traced. An agent that is ordered to trace it writes this into its entry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refusal: Option<Failure>,

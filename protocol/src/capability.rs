@@ -15,6 +15,8 @@ pub enum Capability {
     Listing,
     /// It takes surveys and orders for inspections.
     Inspection,
+    /// It streams the pace of its pods, keeps their history, and lists one namespace's stored requests.
+    Watching,
     /// A capability that only a later release knows.
     #[serde(other)]
     Unknown,
@@ -22,7 +24,7 @@ pub enum Capability {
 
 impl Capability {
     /// What an agent of this release can do.
-    pub const CURRENT: [Self; 3] = [Self::Trace, Self::Listing, Self::Inspection];
+    pub const CURRENT: [Self; 4] = [Self::Trace, Self::Listing, Self::Inspection, Self::Watching];
 }
 
 // A plain string, so that this release's CRD accepts a later agent's capabilities.

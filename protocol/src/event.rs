@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::node_entry::NodeEntry;
+use crate::pace::Pace;
 use crate::reference::RequestRef;
 use crate::roster::Roster;
 
@@ -19,6 +20,8 @@ pub enum Event {
     Processes,
     /// A stream begins with it, and has it again at each change.
     Roster(Roster),
+    /// It comes once a second while the node has workers.
+    Paces { pods: Vec<Pace> },
     /// An event that only a later release knows.
     #[serde(other)]
     Unknown,

@@ -19,6 +19,7 @@ mod live;
 #[cfg(feature = "kubernetes")]
 mod node_entry;
 mod order;
+pub mod pace;
 pub mod plan;
 mod process_list;
 mod reason;

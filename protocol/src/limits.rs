@@ -8,6 +8,10 @@ pub const DEFAULT_DURATION: Duration = Duration::from_millis(500);
 /// The default for a process that uses a GPU. libkineto drops each kernel that crosses an edge of the
 /// window, and a large model's step outlasts the shorter one.
 pub const DEFAULT_GPU_DURATION: Duration = Duration::from_secs(3);
+/// The whole steps that a trace holds by default, if the job's step is known and they take longer than the above.
+pub const DEFAULT_STEPS: u32 = 6;
+/// That default is no longer than this.
+pub const LONGEST_DEFAULT_DURATION: Duration = Duration::from_mins(1);
 /// No sample is shorter, and no trace is shortened to less.
 pub const SHORTEST_TRACE: Duration = Duration::from_millis(50);
 /// How long an inspection samples by default.

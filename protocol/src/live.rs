@@ -25,6 +25,8 @@ pub struct LiveWorker {
     pub cpu_percent: Option<u32>,
     /// Resident.
     pub memory_bytes: Option<u64>,
+    /// The median of its steps in the last 10 s.
+    pub step_seconds: Option<f64>,
     pub gpu_shares: Vec<GpuShare>,
     /// How it stands apart from the others, such as `low GPU use`.
     pub outliers: Vec<String>,

@@ -10,6 +10,7 @@ use crate::candidate::Candidate;
 use crate::capability::Capability;
 use crate::inspection::InspectionTerms;
 use crate::reference::RequestRef;
+use crate::storage::Description;
 
 /// A way to look at a process.
 ///
@@ -98,6 +99,9 @@ pub struct Order {
     /// deletion which was missed can be caught up on.
     #[serde(default)]
     pub erase_with_request: bool,
+    /// It is stored with the files too.
+    #[serde(default)]
+    pub description: Description,
     /// Release 1 sends none, and ignores it.
     #[serde(default)]
     pub kind: CaptureKind,

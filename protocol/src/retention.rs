@@ -25,6 +25,18 @@ impl Retention {
         };
         folders.iter().enumerate().take_while(must_go).count()
     }
+
+    /// The same for the folders of people and for those that triggers made, which get only the room that the first leave.
+    pub fn excess_of_both(
+        &self,
+        peoples: &[(Timestamp, u64)],
+        automatic: &[(Timestamp, u64)],
+        now: Timestamp,
+    ) -> (usize, usize) {
+        let excess = self.excess(peoples, now);
+        let bytes = self.bytes.saturating_sub(peoples[excess..].iter().map(|(_, size)| size).sum());
+        (excess, Self { bytes, ..*self }.excess(automatic, now))
+    }
 }
 
 #[cfg(test)]
@@ -39,5 +51,14 @@ mod tests {
             |seconds, bytes| Retention { age: Duration::from_secs(seconds), bytes }.excess(&folders, at(40));
         assert_eq!([excess(99, 60), excess(99, 59), excess(99, 1)], [0, 1, 2]);
         assert_eq!([excess(25, 60), excess(1, 60)], [1, 3]);
+    }
+
+    #[test]
+    fn automatic_folders_never_push_out_a_persons() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let (peoples, automatic) = ([(at(1), 40), (at(2), 40)], [(at(3), 10), (at(4), 10), (at(5), 10)]);
+        let excess =
+            |bytes| Retention { age: Duration::MAX, bytes }.excess_of_both(&peoples, &automatic, at(9));
+        assert_eq!([110, 100, 80, 70].map(excess), [(0, 0), (0, 1), (0, 2), (1, 0)]);
     }
 }

@@ -23,6 +23,11 @@ pub const SIDECARS: [&str; 3] = [INFO, DIGEST, GPU_SAMPLES];
 
 /// A name is cut to this, so that 2,048 paths fit in a status. Uid and pid keep them apart.
 pub const MAX_NAME: usize = 63;
+/// The start of the name of each request that a trigger makes. Such a one yields to people's requests, and its
+/// files to theirs.
+pub const AUTOMATIC_PREFIX: &str = "auto--";
+/// The most requests that one list of stored files has.
+pub const MAX_LISTED: usize = 1000;
 const UID_LENGTH: usize = 36;
 
 /// What a stored file holds. Each kind has its suffix, and the same sidecars.
@@ -117,6 +122,42 @@ pub struct TraceInfo {
     /// It was ordered under a policy by which it goes with its request.
     #[serde(rename = "eraseWithRequest", skip_serializing_if = "std::ops::Not::not")]
     pub erase_with_request: bool,
+    #[serde(flatten)]
+    pub description: Description,
+}
+
+/// What a list shows of a request, for when the request is gone. Release 1 noted none of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Description {
+    /// As the request's status has it, and so are the next two.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub target: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub job: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub length: String,
+    /// The trigger that made it, if one did.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub trigger: String,
+}
+
+/// A request that has stored files.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct StoredRequest {
+    /// Of a request of release 1, only the first [`MAX_NAME`] characters.
+    pub name: String,
+    pub folder: String,
+    pub namespace_uid: Option<String>,
+    /// When its first file came.
+    pub stored: Timestamp,
+    pub kind: ArtifactKind,
+    /// Its traces or inspections.
+    pub files: usize,
+    pub is_in_bucket: bool,
+    #[serde(flatten)]
+    pub description: Description,
 }
 
 /// The traces of one request in one place.
@@ -164,6 +205,11 @@ pub struct FolderSummary {
 pub struct Fetch {
     pub key: FileKey,
     pub offset: u64,
+}
+
+/// Whether a trigger made the request that has this name, or this folder.
+pub fn is_automatic(name: &str) -> bool {
+    name.starts_with(AUTOMATIC_PREFIX)
 }
 
 /// Whether a name from elsewhere is a plain one, which cannot leave its folder or be hidden in it.

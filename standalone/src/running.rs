@@ -146,6 +146,7 @@ impl Running<'_> {
         Order {
             namespace_uid: None,
             erase_with_request: false,
+            description: gputrace_protocol::storage::Description::default(),
             kind: CaptureKind::Trace,
             request: self.question.request.clone(),
             attempt,

@@ -71,6 +71,10 @@ impl Sandbox {
         json!({"apiVersion": "gputrace.dev/v1alpha1", "kind": "GpuTraceRequest", "metadata": {"name": name}, "spec": spec})
     }
 
+    pub fn trigger(name: &str, spec: Value) -> Value {
+        json!({"apiVersion": "gputrace.dev/v1alpha1", "kind": "GpuTraceTrigger", "metadata": {"name": name}, "spec": spec})
+    }
+
     /// Creates a request, and gives its name.
     #[track_caller]
     pub fn request(&self, spec: Value) -> String {

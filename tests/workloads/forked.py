@@ -1,7 +1,8 @@
 """Runs a script as several ranks that share one import of torch: forked.py SCRIPT CASE FOLDER
 
 Each pod of an indexed Job has RANKS of the WORLD_SIZE ranks. As under `mp.spawn`, no rank's variables show
-in /proc. It logs "step ready" once a rank has made the file `ready.RANK` in the folder.
+in /proc. It logs "step ready" once a rank has made the file `ready.RANK` in the folder. With EXEC_RANKS,
+each rank imports torch itself, which a trace needs.
 """
 
 import contextlib
@@ -11,7 +12,8 @@ import runpy
 import sys
 import time
 
-import torch._dynamo  # noqa: F401
+if "EXEC_RANKS" not in os.environ:
+    import torch._dynamo  # noqa: F401
 
 sys.argv.pop(0)
 RANKS = int(os.environ.get("RANKS", "4"))
@@ -21,6 +23,8 @@ DEFAULTS = {"WORLD_SIZE": "4", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500
 for rank in range(FIRST, FIRST + RANKS):
     if os.fork() == 0:
         os.environ.update(DEFAULTS | dict(os.environ) | {"RANK": str(rank)})
+        if "EXEC_RANKS" in os.environ:
+            os.execv(sys.executable, [sys.executable, *sys.argv])
         runpy.run_path(sys.argv[0], run_name="__main__")
         sys.exit()
 

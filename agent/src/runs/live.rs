@@ -10,6 +10,8 @@ use gputrace_node::pods::Pods;
 use gputrace_protocol::{GpuShare, Live, LiveGpu, LiveWorker, Member, ProcessRef, Roster, Tenant};
 use parking_lot::Mutex;
 
+use crate::runs::paces::Paces;
+
 /// Each worker's use of the CPU between the last two sweeps.
 #[derive(Default)]
 pub struct Meters(Mutex<HashMap<ProcessRef, Meter>>);
@@ -43,7 +45,14 @@ impl Meters {
 }
 
 /// The figures of one namespace's workers, and of every GPU.
-pub fn live(namespace: &str, roster: &Roster, meters: &Meters, sample: &Sample, pods: &Pods) -> Live {
+pub fn live(
+    namespace: &str,
+    roster: &Roster,
+    meters: &Meters,
+    paces: &Paces,
+    sample: &Sample,
+    pods: &Pods,
+) -> Live {
     let meters = meters.0.lock().clone();
     let members = roster.pods.values().filter(|pod| pod.namespace == namespace).flat_map(|pod| &pod.members);
     let describe = |member: &Member| {
@@ -52,6 +61,7 @@ pub fn live(namespace: &str, roster: &Roster, meters: &Meters, sample: &Sample, 
             worker: member.worker.clone(),
             cpu_percent: meter.and_then(|meter| meter.percent),
             memory_bytes: meter.map(|meter| meter.resident_bytes),
+            step_seconds: paces.step_seconds(member.process),
             outliers: Vec::new(),
             gpu_shares: sample.held_by(member.process.host_pid).map(|(gpu, own)| share(gpu, own)).collect(),
         }

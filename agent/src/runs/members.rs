@@ -1,4 +1,4 @@
-//! The PyTorch processes of every pod that has one that polls or holds a GPU.
+//! The PyTorch processes of every pod that has one that polls, holds a GPU or has a process group.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -52,7 +52,7 @@ fn member(census: &Census, node: &str, group: &Group, process: &Process) -> Opti
 }
 
 /// Whether a run counts the process among its workers. One that does not poll counts only if it
-/// should be polling, or runs PyTorch on a GPU.
+/// should be polling, is surely a worker, or runs PyTorch on a GPU.
 fn is_worker(census: &Census, group: &Group, process: &Process) -> bool {
     let may_be_a_rank = |child: &Process| {
         child.silence.is_some()
@@ -63,19 +63,19 @@ fn is_worker(census: &Census, group: &Group, process: &Process) -> bool {
     match process.role {
         _ if process.silence.is_some() => true,
         Role::Loader | Role::Starting => false,
+        Role::Worker => true,
         _ if !process.polls() => {
             let has_torch = move || process::has_loaded(id.pid, &["libtorch"]);
             process.holds_gpu && census.watchdog.run(Subject::Memory(id), has_torch) == Ok(true)
         }
         // A parent of workers is most likely their launcher.
         Role::Unsure => !group.processes.iter().any(|child| child.parent == id.pid && may_be_a_rank(child)),
-        role => role == Role::Worker,
+        _ => false,
     }
 }
 
 fn describe(census: &Census, node: &str, process: &Process) -> Option<Worker> {
-    // A run tells its attempts apart by their ranks, and a forked child shows the rank of its parent.
-    let (pid, rank) = (process.id.pid, process.rank.filter(|_| process.polls()));
+    let (pid, rank) = (process.id.pid, process.rank);
     // Where the global rank is in doubt, these are inherited too.
     let number = |names: [&str; 3]| {
         rank.and(names.iter().find_map(|name| process.environment.get(name)?.parse().ok()))

@@ -14,10 +14,11 @@ use gputrace_node::host::process;
 use gputrace_node::processes::census::{Census, Scan};
 use gputrace_node::telemetry::logs::Logs;
 use gputrace_protocol::{Assignment, Event, Member, Roster, RosterPod};
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 use tokio::sync::broadcast;
 
 use crate::runs::members::members;
+use crate::runs::scout::Scout;
 
 /// A process's role can change for this long after its start.
 const SETTLING_TIME: Duration = Duration::from_mins(1);
@@ -30,6 +31,8 @@ pub struct WorkerIndex {
     logs: Arc<Logs>,
     events: broadcast::Sender<Event>,
     roster: Mutex<Arc<Roster>>,
+    changed: Condvar,
+    scout: Mutex<Scout>,
     last_refresh: Mutex<Option<(ChangeKey, Instant)>>,
 }
 
@@ -48,12 +51,19 @@ impl WorkerIndex {
             logs,
             events,
             roster: Mutex::new(Arc::new(roster)),
+            changed: Condvar::new(),
+            scout: Mutex::default(),
             last_refresh: Mutex::default(),
         }
     }
 
     pub fn roster(&self) -> Arc<Roster> {
         Arc::clone(&self.roster.lock())
+    }
+
+    /// Blocks while the roster is empty.
+    pub fn wait_for_workers(&self) {
+        self.changed.wait_while(&mut self.roster.lock(), |roster| roster.pods.is_empty());
     }
 
     /// Drops the workers that have ended, and looks for new ones if there may be any.
@@ -63,7 +73,9 @@ impl WorkerIndex {
         let holders =
             sample.iter().flat_map(|sample| sample.processes()).map(|(_, process)| HostPid(process.pid));
         let with_gpus = |pid| (pid, census.gpus.held_by(pid).into_iter().map(|gpu| gpu.index).collect());
-        let key: ChangeKey = pollers.iter().map(|id| id.pid).chain(holders).map(with_gpus).collect();
+        let others = self.scout.lock().workers(scan, &census.pods);
+        let key: ChangeKey =
+            pollers.iter().map(|id| id.pid).chain(holders).chain(others).map(with_gpus).collect();
 
         let mut last = self.last_refresh.lock();
         let is_due = last.as_ref().is_none_or(|(seen, at)| *seen != key || at.elapsed() > REFRESH_INTERVAL)
@@ -106,6 +118,7 @@ impl WorkerIndex {
         // An operator that is not listening gets it when it connects.
         let _ = self.events.send(Event::Roster(roster.clone()));
         *current = Arc::new(roster);
+        self.changed.notify_all();
     }
 }
 

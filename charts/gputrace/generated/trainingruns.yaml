@@ -32,11 +32,21 @@ spec:
     - jsonPath: .status.attemptCount
       name: Attempts
       type: integer
+    - jsonPath: .status.progress.state
+      name: Progress
+      type: string
+    - jsonPath: .status.progress.step
+      name: Step
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
     - jsonPath: .status.detail
       name: Detail
+      priority: 1
+      type: string
+    - jsonPath: .status.verdict
+      name: Verdict
       priority: 1
       type: string
     name: v1alpha1
@@ -191,6 +201,117 @@ spec:
                       type: array
                   type: object
                 type: array
+              captureCount:
+                description: All such requests, also those that are no longer listed.
+                format: int64
+                type: integer
+              captures:
+                description: >-
+                  The last 20 requests that triggers made for it, with their verdicts, the latest
+                  last.
+                items:
+                  description: One firing of a trigger, and what its request found.
+                  properties:
+                    attempt:
+                      description: The number of the run's attempt.
+                      format: int64
+                      type: integer
+                    cause:
+                      description: Stall, Slowdown or Schedule.
+                      enum:
+                      - Stall
+                      - Slowdown
+                      - Schedule
+                      type: string
+                    comparison:
+                      description: "Only on a schedule: what changed since the run's capture before."
+                      properties:
+                        message:
+                          default: ""
+                          description: The change in words, with its cause if both are traces.
+                          type: string
+                        percent:
+                          description: By how much the step got slower, or below zero quicker.
+                          format: int64
+                          type: integer
+                        regression:
+                          default: false
+                          description: True if the step got slower by more than the noise.
+                          type: boolean
+                        with:
+                          default: ""
+                          description: The earlier request.
+                          type: string
+                      type: object
+                    location:
+                      description: That rank's line, as `data.py:41 in read_shard`.
+                      type: string
+                    mode:
+                      description: The request's mode.
+                      enum:
+                      - Trace
+                      - Inspect
+                      type: string
+                    noisePercent:
+                      description: By how much that step had lately varied, in percent.
+                      format: int64
+                      type: integer
+                    ongoing:
+                      description: >-
+                        True while the stall or the slowdown lasts. The trigger does not fire for it
+                        again.
+                      type: boolean
+                    phase:
+                      description: >-
+                        Absent until the request is made, then Pending, and at last the phase in which
+                        it finished.
+                      enum:
+                      - Pending
+                      - Tracing
+                      - Succeeded
+                      - PartiallySucceeded
+                      - Failed
+                      - null
+                      type: string
+                    pod:
+                      description: That rank's pod.
+                      type: string
+                    rank:
+                      description: The first rank that the verdict names.
+                      format: int32
+                      maximum: 2147483647.0
+                      minimum: -2147483648.0
+                      type: integer
+                    request:
+                      description: The request's name.
+                      type: string
+                    since:
+                      description: When the stall or the slowdown began.
+                      format: date-time
+                      type: string
+                    stepUs:
+                      description: The run's step when the trigger fired, in microseconds.
+                      format: int64
+                      type: integer
+                    time:
+                      description: When the trigger fired.
+                      format: date-time
+                      type: string
+                    trigger:
+                      description: The trigger's name.
+                      type: string
+                    verdict:
+                      description: The request's verdict, or why it has none.
+                      type: string
+                  required:
+                  - attempt
+                  - cause
+                  - mode
+                  - request
+                  - time
+                  - trigger
+                  type: object
+                type: array
               detail:
                 description: Why, such as an exit code or a node that vanished.
                 type: string
@@ -208,6 +329,92 @@ spec:
                 items:
                   type: string
                 type: array
+              progress:
+                description: Its step time, and whether it is moving, slow or stalled.
+                properties:
+                  attempt:
+                    default: 0
+                    description: The number of the attempt that they are of.
+                    format: int64
+                    type: integer
+                  baselineUs:
+                    description: The usual step of this attempt, in microseconds.
+                    format: int64
+                    type: integer
+                  changes:
+                    description: The last 20 changes of the state, the latest last.
+                    items:
+                      properties:
+                        state:
+                          description: The new state.
+                          enum:
+                          - Unknown
+                          - Moving
+                          - Slow
+                          - Stalled
+                          - Ended
+                          type: string
+                        stepUs:
+                          description: The step at that time, in microseconds.
+                          format: int64
+                          type: integer
+                        time:
+                          description: When the state began.
+                          format: date-time
+                          type: string
+                      required:
+                      - state
+                      - time
+                      type: object
+                    type: array
+                  longestPause:
+                    description: >-
+                      The longest pause that the run has come out of within the last day, such as a
+                      checkpoint. A stall must outlast it by half.
+                    properties:
+                      endTime:
+                        description: When it ended.
+                        format: date-time
+                        type: string
+                      seconds:
+                        description: How long no collective was issued.
+                        format: int64
+                        type: integer
+                    required:
+                    - endTime
+                    - seconds
+                    type: object
+                  message:
+                    description: Why the state is Unknown, Slow or Stalled.
+                    type: string
+                  since:
+                    description: Since when it is in that state.
+                    format: date-time
+                    type: string
+                  state:
+                    default: Unknown
+                    description: Moving, Slow, Stalled, Unknown, or Ended once the run has.
+                    enum:
+                    - Unknown
+                    - Moving
+                    - Slow
+                    - Stalled
+                    - Ended
+                    type: string
+                  step:
+                    description: The step time in words, such as `412ms`.
+                    type: string
+                  stepUs:
+                    description: The median step of the 30 s before `updateTime`, in microseconds.
+                    format: int64
+                    type: integer
+                  updateTime:
+                    description: >-
+                      When these figures were taken. They are written again once they are 2% off, at
+                      most each minute.
+                    format: date-time
+                    type: string
+                type: object
               startTime:
                 description: When the first attempt began.
                 format: date-time
@@ -226,6 +433,9 @@ spec:
                 items:
                   type: string
                 type: array
+              verdict:
+                description: What the latest of its captures found.
+                type: string
               workerCount:
                 default: 0
                 description: The workers of the latest attempt.

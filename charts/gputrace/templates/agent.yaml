@@ -52,6 +52,9 @@ spec:
             {{- if eq (toString .Values.policy.inspection) "false" }}
             - --no-inspection
             {{- end }}
+            {{- if eq (toString .Values.runs.watchSteps) "false" }}
+            - --no-step-watch
+            {{- end }}
             {{- if ne (int (default 100 $own.maxSamplerCpuPercent)) 100 }}
             - --max-sampler-cpu-percent={{ int $own.maxSamplerCpuPercent }}
             {{- end }}

@@ -46,6 +46,17 @@ spec:
             {{- if .Values.gpu.labelNodes }}
             - --label-nodes
             {{- end }}
+            {{- with .Values.triggers }}
+            {{- with .inspectStallsAfter }}
+            - --inspect-stalls-after={{ . }}
+            {{- end }}
+            {{- if ne (int (dig "maxPerNamespacePerHour" 20 .)) 20 }}
+            - --max-triggered-per-namespace={{ int .maxPerNamespacePerHour }}
+            {{- end }}
+            {{- if ne (int (dig "maxPerHour" 200 .)) 200 }}
+            - --max-triggered={{ int .maxPerHour }}
+            {{- end }}
+            {{- end }}
             {{- with .Values.policy }}
             - --max-duration={{ .maxDuration }}
             - --max-iterations={{ int .maxIterations }}

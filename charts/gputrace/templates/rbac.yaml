@@ -31,8 +31,10 @@ metadata:
   name: gputrace-operator
   labels: {{- include "gputrace.labels" . | nindent 4 }}
 rules:
-  # delete is for ttlSecondsAfterFinished.
-  - {apiGroups: [gputrace.dev], resources: [gputracerequests], verbs: [get, list, watch, delete]}
+  # create is for triggers, and delete for their keep and for ttlSecondsAfterFinished.
+  - {apiGroups: [gputrace.dev], resources: [gputracerequests], verbs: [create, delete, get, list, watch]}
+  - {apiGroups: [gputrace.dev], resources: [gputracetriggers], verbs: [list, watch]}
+  - {apiGroups: [gputrace.dev], resources: [gputracetriggers/status], verbs: [patch]}
   - {apiGroups: [gputrace.dev], resources: [gputracerequests/status], verbs: [patch]}
   - {apiGroups: [gputrace.dev], resources: [gpunodes], verbs: [list, watch]}
   - {apiGroups: [gputrace.dev], resources: [trainingruns], verbs: [create, delete, get, list, patch, watch]}

@@ -8,7 +8,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
     {{- end }}
 rules:
-  - {apiGroups: [gputrace.dev], resources: [gputracerequests, trainingruns], verbs: [get, list, watch]}
+  - {apiGroups: [gputrace.dev], resources: [gputracerequests, gputracetriggers, trainingruns], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -22,7 +22,7 @@ metadata:
     {{- end }}
 rules:
   - apiGroups: [gputrace.dev]
-    resources: [gputracerequests]
+    resources: [gputracerequests, gputracetriggers]
     verbs: [create, delete, deletecollection, get, list, patch, update, watch]
   - {apiGroups: [gputrace.dev], resources: [trainingruns], verbs: [delete, get, list, watch]}
   # The right to download, which view does not have.

@@ -6,6 +6,7 @@ use anyhow::{Context, anyhow};
 use gputrace_api::gateway::SERVICE;
 use gputrace_api::{GpuNode, GpuTraceTicket, Target, ticket};
 use gputrace_protocol::calls::MAX_BODY;
+use gputrace_protocol::pace::StepHistory;
 use gputrace_protocol::storage::{FileKey, Place};
 use gputrace_protocol::{Live, ProcessList};
 use http_body_util::{BodyExt, Limited};
@@ -112,6 +113,11 @@ impl Gateway {
     /// Reads the live figures of a target's workers.
     pub async fn live(&self, target: &Target) -> anyhow::Result<Live> {
         self.json(&format!("live?{}", target_query(target)?)).await
+    }
+
+    /// Reads the history of a target's step.
+    pub async fn steps(&self, target: &Target) -> anyhow::Result<StepHistory> {
+        self.json(&format!("steps?{}", target_query(target)?)).await
     }
 
     /// Reads the live figures of the namespace's workers, and of every node's GPUs.

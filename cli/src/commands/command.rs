@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use super::{completion, diff, doctor, get, nodes, ps, requests, run, runs, top, why};
+use super::{cancel, completion, diff, doctor, get, list, nodes, ps, run, runs, top, why};
 use crate::client::cluster::ClusterFlags;
 use crate::client::runtime::block_on;
 use crate::offline::command::OfflineCommand;
@@ -16,17 +16,17 @@ pub enum Command {
     Run(Box<run::Run>),
     /// Download a request's traces or its inspection. It waits for a request that still runs.
     Get(get::Get),
-    /// List requests, newest first.
-    List(requests::List),
+    /// List requests with their verdicts, and what is still stored of deleted ones.
+    List(list::List),
     /// Stop a request.
-    Cancel(requests::Cancel),
+    Cancel(cancel::Cancel),
     /// List the processes that can be traced now.
     Ps(ps::Ps),
     /// Check each link from here to the job, and say how to mend a broken one.
     Doctor(doctor::Doctor),
     /// List training runs, newest first, or show one.
     Runs(runs::Runs),
-    /// Show each worker's CPU, memory and GPUs, live.
+    /// Show each worker's step time, CPU, memory and GPUs, live.
     Top(top::Top),
     /// List the nodes and their GPUs.
     Nodes(nodes::Nodes),

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use gputrace_api::summary::{Finding, Summary};
-use gputrace_api::{GpuTraceRequest, GpuTraceRequestStatus as Status, Phase};
+use gputrace_api::{GpuTraceRequest, GpuTraceRequestStatus as Status, Mode, Phase};
 use gputrace_inspect::Report;
 use gputrace_protocol::storage::StorageState;
 use serde::Serialize;
@@ -14,10 +14,10 @@ use serde::Serialize;
 use crate::client::cluster::Cluster;
 use crate::client::download::{self, DownloadResult, Progress};
 use crate::client::gateway::Gateway;
-use crate::client::inspection;
 use crate::client::manifest::{Manifest, StoredTrace};
 use crate::client::progress::{self, Loss};
-use crate::output::{Output, counted, exit_code, note, or_dash, printable, quoted};
+use crate::client::{inspection, report};
+use crate::output::{Output, counted, exit_code, explain, note, or_dash, printable, quoted};
 use crate::signals;
 
 const MAX_FINDINGS: usize = 3;
@@ -41,6 +41,9 @@ pub struct DeliveryReport {
     /// Only for an inspection.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inspection: Option<Report>,
+    /// As in the request's status. For the traces of a deleted one, it is worked out again from their digests.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub summary: Option<Summary>,
 }
 
 /// What came of a request.
@@ -118,10 +121,15 @@ async fn download(
         note("The request is deleted. These traces of it are left:");
         manifest
     };
-    status.iter().flat_map(remarks).for_each(|remark| note(&remark));
+    let mode = request.as_ref().map(|request| request.spec.mode).unwrap_or_default();
+    status.iter().flat_map(|status| remarks(status, mode)).for_each(|remark| note(&remark));
     gaps.iter().take(MAX_LOSSES).for_each(|gap| note(format!("error: {gap}")));
     let is_inspection = stored.iter().any(StoredTrace::is_inspection);
-    let summary = status.as_ref().and_then(|status| status.summary.clone());
+    let summary = match &status {
+        Some(status) => status.summary.clone(),
+        None if is_inspection => None,
+        None => summary_of_deleted(gateway, &stored).await,
+    };
     let inspection =
         if is_inspection { inspection_report(gateway, &stored, summary.as_ref()).await } else { None };
 
@@ -181,10 +189,22 @@ async fn download(
         .or(summary.as_ref().map(verdict))
         .unwrap_or_default();
     Ok(Delivered {
-        report: DeliveryReport { request, traces, inspection },
+        report: DeliveryReport { request, traces, inspection, summary },
         text: text + &verdict,
         is_complete,
     })
+}
+
+async fn summary_of_deleted(gateway: &Gateway, stored: &[StoredTrace]) -> Option<Summary> {
+    let fetched = report::fetch(gateway, None, stored).await;
+    let report =
+        fetched.map_err(|error| note(format!("warning: no verdict: {}", explain(&error)))).ok()?.report;
+    report
+        .errors
+        .iter()
+        .take(MAX_LOSSES)
+        .for_each(|error| note(format!("warning: the verdict leaves out {error}")));
+    Some(Summary::of_traces(&report)).filter(|summary| summary.traces > 0)
 }
 
 /// None if the status's summary says more, because it was made from digests that are out of reach now.
@@ -219,8 +239,11 @@ fn verdict(summary: &Summary) -> String {
 }
 
 /// The warnings and errors of a finished request.
-fn remarks(status: &Status) -> Vec<String> {
+fn remarks(status: &Status, mode: Mode) -> Vec<String> {
     let mut remarks: Vec<_> = status.warnings.iter().map(|warning| format!("warning: {warning}")).collect();
+    if !status.length_reason.is_empty() && mode.is_trace() {
+        remarks.push(format!("The length was {}. {}", status.length, status.length_reason));
+    }
     if let Some(storage) =
         status.storage.as_ref().filter(|storage| storage.state >= StorageState::UploadFailing)
     {

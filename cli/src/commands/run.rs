@@ -25,7 +25,7 @@ Examples:
   kubectl gputrace run -l app=server --duration 2s --record shapes --dry-run > trace.yaml")]
 #[expect(clippy::struct_excessive_bools, reason = "independent switches")]
 pub struct Run {
-    /// How long to record, such as 500ms, 1.5s or 1m30s. The default is 3s on a GPU, and otherwise 500ms.
+    /// How long to record, such as 500ms, 1.5s or 1m30s. The default holds about six whole steps of the job.
     #[arg(long, value_parser = target::duration, conflicts_with = "iterations")]
     duration: Option<GoDuration>,
 

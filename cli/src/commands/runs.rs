@@ -5,17 +5,22 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use gputrace_api::progress::Capture;
 use gputrace_api::run::{Attempt, TrainingRun, Worker};
 use gputrace_protocol::storage::{Place, is_name};
 use kube::ResourceExt;
+use serde_json::json;
 
-use super::requests::List;
+use super::listing::Listing;
 use crate::client::cluster::{Cluster, ClusterFlags, newest_first};
 use crate::client::download;
 use crate::client::gateway::{Gateway, file_route};
 use crate::client::refusal::Refusal;
 use crate::output::{Output, age, joined, note, or_dash, printable};
-use crate::target;
+use crate::{progress, target};
+
+const COLUMNS: &str =
+    "WORKLOAD,STATUS,WORKERS,GPUS,ATTEMPTS,AGE,PROGRESS,STEP,BASELINE,DETAIL,+IMAGES,+VERDICT";
 
 #[derive(clap::Args)]
 pub struct Runs {
@@ -28,7 +33,7 @@ pub struct Runs {
     gpu_log: Option<PathBuf>,
 
     #[command(flatten)]
-    list: List,
+    list: Listing,
 }
 
 fn run_name(text: &str) -> Result<String, String> {
@@ -39,10 +44,12 @@ impl Runs {
     pub async fn run(self, flags: &ClusterFlags) -> anyhow::Result<()> {
         let cluster = flags.connect().await?;
         let Some(name) = &self.name else {
-            return self
-                .list
-                .show(&cluster, "WORKLOAD,STATUS,WORKERS,GPUS,ATTEMPTS,AGE,DETAIL,+IMAGES", row)
-                .await;
+            let runs: Vec<TrainingRun> = self.list.fetch(&cluster).await?;
+            if runs.is_empty() {
+                self.list.note_none(&cluster, "trainingruns");
+            }
+            let table = || self.list.table(COLUMNS, runs.iter().map(|run| self.list.row(run, row(run))));
+            return self.list.output.show(&json!({"apiVersion": "v1", "kind": "List", "items": runs}), table);
         };
         let all = newest_first(&cluster.api::<TrainingRun>(), None).await?;
         let run = (all
@@ -64,24 +71,25 @@ impl Runs {
     }
 }
 
-fn workload(run: &TrainingRun) -> String {
-    format!("{}/{}", run.spec.workload.kind.to_lowercase(), run.spec.workload.name)
-}
-
 fn row(run: &TrainingRun) -> Vec<String> {
     let status = run.status.clone().unwrap_or_default();
     let [workers, gpus, attempts] =
         [status.worker_count, status.gpu_count, status.attempt_count].map(|count| count.to_string());
     let started = age(status.start_time.map(|time| time.0));
+    let pace = status.progress.as_ref();
     vec![
-        workload(run),
+        run.spec.workload.to_string(),
         status.state.to_string(),
         workers,
         gpus,
         attempts,
         started,
+        or_dash(pace.map(progress::state)),
+        or_dash(pace.and_then(|pace| pace.step_us).map(progress::step)),
+        or_dash(pace.and_then(|pace| pace.baseline_us).map(progress::step)),
         status.detail,
         joined(&status.images),
+        status.verdict,
     ]
 }
 
@@ -117,19 +125,27 @@ fn describe(run: &TrainingRun, output: Output) -> String {
         .iter()
         .rev()
         .flat_map(|attempt| attempt.workers.iter().map(|worker| (attempt.number, worker)));
+    let capture = |capture: &Capture| {
+        let Capture { time, cause, trigger, request, .. } = capture.clone();
+        vec![time.0.to_string(), cause.to_string(), trigger, request, progress::outcome(capture)]
+    };
+    let captures =
+        output.table("FIRED,CAUSE,TRIGGER,REQUEST,VERDICT", status.captures.iter().rev().map(capture));
     let head = [
         format!("Run:      {}", run.name_any()),
-        format!("Workload: {}", workload(run)),
+        format!("Workload: {}", run.spec.workload),
         format!(
             "Status:   {}",
             [status.state.to_string(), status.detail.clone()].join(". ").trim_end_matches([' ', '.'])
         ),
+        format!("Progress: {}", or_dash(status.progress.as_ref().map(progress::sentences))),
         format!("Images:   {}", joined(&status.images)),
         format!("Traces:   {}", joined(&status.traces)),
     ];
     format!(
-        "{}\n\n{}\n{}",
+        "{}\n\n{captures}{}{}\n{}",
         head.map(|line| printable(&line)).join("\n"),
+        if captures.is_empty() { "" } else { "\n" },
         output.table("ATTEMPT,STATUS,START,END,DETAIL", status.attempts.iter().rev().map(attempt)),
         output.table(
             "ATTEMPT,RANK,LOCAL,NODE RANK,POD,NODE,PID,STATE,GPUS,+CONTAINER,+VISIBLE GPUS",

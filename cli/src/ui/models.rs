@@ -6,6 +6,7 @@ use gputrace_analysis::{Diff, Report};
 use gputrace_api::run::TrainingRun;
 use gputrace_api::{GpuNode, GpuTraceRequest};
 use gputrace_protocol::Live;
+use gputrace_protocol::pace::StepHistory;
 use serde::Serialize;
 
 use super::history::Moment;
@@ -34,6 +35,8 @@ pub struct RunModel {
     pub live: Option<Live>,
     pub live_error: Option<String>,
     pub history: Vec<Moment>,
+    /// From the agents, while the run has pods.
+    pub steps: Option<StepHistory>,
     pub requests: Vec<GpuTraceRequest>,
 }
 

@@ -4,19 +4,24 @@ use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::process::ExitCode;
 
 use super::assignment::{Assignment, READER_ARGUMENT, ReadError};
+use super::follower::{self, FOLLOWER_ARGUMENT};
 use super::pacing::{Pacer, cpu_time};
 use super::sampler::{KernelUnits, Sampler};
 use super::sandbox::confine;
 use super::target::Target;
 use crate::reading::Reading;
 
-/// Does a reader's work, if this process was started as one. Call it before any thread starts.
+/// Does a reader's or a follower's work, if this process was started as one. Call it before any thread starts.
 pub fn run_if_asked() -> Option<ExitCode> {
-    (std::env::args_os().nth(1)? == READER_ARGUMENT).then(|| {
-        let mut output = BufWriter::new(io::stdout().lock());
-        let written = serde_json::to_writer(&mut output, &read()).is_ok() && output.flush().is_ok();
-        if written { ExitCode::SUCCESS } else { ExitCode::FAILURE }
-    })
+    let is_done = match std::env::args_os().nth(1)?.to_str()? {
+        READER_ARGUMENT => {
+            let mut output = BufWriter::new(io::stdout().lock());
+            serde_json::to_writer(&mut output, &read()).is_ok() && output.flush().is_ok()
+        }
+        FOLLOWER_ARGUMENT => follower::run().is_ok(),
+        _ => return None,
+    };
+    Some(if is_done { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn read() -> Result<Reading, ReadError> {

@@ -252,6 +252,6 @@ fn hung_from_us(recorder: &Recorder, wait: Wait) -> Option<i64> {
     now.checked_add(Duration::try_from_secs_f64(still_to_wait.max(0.0)).ok()?.as_micros().try_into().ok()?)
 }
 
-fn now_us() -> i64 {
+pub(super) fn now_us() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().ok().and_then(|since| since.as_micros().try_into().ok()).unwrap_or(0)
 }

@@ -3,11 +3,14 @@
 //! The layout is private to PyTorch, and the memory is the job's to choose. So every size is bounded,
 //! and nothing is trusted until the checks in `ring` have passed.
 
+mod callers;
 mod groups;
 mod layout;
 mod memory;
 mod ring;
 mod roots;
+mod tail;
 
 pub use memory::{Image, Memory};
 pub use roots::Roots;
+pub use tail::{NewCalls, Tail};

@@ -24,7 +24,7 @@ pub struct Header {
 }
 
 pub struct Entry {
-    id: u64,
+    pub id: u64,
     pub backend: String,
     pub operation: String,
     pub group_name: String,
@@ -35,6 +35,8 @@ pub struct Entry {
     pub issued_us: i64,
     /// The `pthread_t` of the thread that issued it.
     pub thread: Option<u64>,
+    /// The address of the stack that issued it.
+    pub traceback: u64,
     pub is_retired: bool,
     pub has_end_event: bool,
 }
@@ -67,12 +69,12 @@ impl Header {
     }
 }
 
-/// The newest entries, oldest first. None if they fail a check, as they do under an unknown layout.
-pub fn entries(memory: &impl Memory, recorder: u64) -> Option<(Layout, Vec<Entry>)> {
+/// The newest entries after the first `known`, oldest first. None if they fail a check, as they do under an unknown layout.
+pub fn entries(memory: &impl Memory, recorder: u64, known: u64) -> Option<(Layout, Vec<Entry>)> {
     let header = Header::read(memory, recorder)?;
     let (layout, held) = header.layout()?;
     // After a reset the ring still has older entries, which the count leaves out.
-    let wanted = held.min(header.count).min(MAX_ENTRIES);
+    let wanted = held.min(header.count.saturating_sub(known)).min(MAX_ENTRIES);
     let next = if header.next == 0 { held } else { header.next.min(held) };
     let before_next = next.min(wanted);
     let parts = [(held - (wanted - before_next), wanted - before_next), (next - before_next, before_next)];
@@ -113,6 +115,7 @@ fn entry(memory: &impl Memory, slot: &[u8], layout: Layout) -> Option<Entry> {
         shape: small_vector(memory, slot, layout.sizes, dimensions.unsigned_abs().min(MAX_DIMENSIONS))?,
         issued_us: i64::try_from(issued / 1000).ok()?,
         thread: layout.thread.and_then(|offset| word(slot, offset)),
+        traceback: word(slot, layout.name + STRING_SIZE)?,
         is_retired: flag(layout.retired)?,
         has_end_event: word(slot, layout.issued - 8)? != 0,
     })

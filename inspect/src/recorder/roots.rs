@@ -11,7 +11,7 @@ use crate::interner::Interner;
 
 const MAX_BACKENDS: usize = 8;
 /// A ring that is being written or moved fails its checks, so it is read again.
-const TRIES: usize = 4;
+pub(super) const TRIES: usize = 4;
 /// In the registry's `unordered_map`: its first node, and a node's pointer to its recorder.
 const FIRST_NODE: u64 = 16;
 const RECORDER_IN_NODE: u64 = 40;
@@ -29,7 +29,7 @@ pub struct Roots {
 
 impl Roots {
     /// Each recorder that exists, and whether it is that of `ProcessGroupNCCL`.
-    fn recorders(&self, memory: &impl Memory) -> Vec<(u64, bool)> {
+    pub(super) fn recorders(&self, memory: &impl Memory) -> Vec<(u64, bool)> {
         let follow = |address: u64| memory.word(address).filter(|&pointer| pointer != 0);
         let first = self.registry.and_then(|registry| follow(registry.checked_add(FIRST_NODE)?));
         let nodes = std::iter::successors(first, |&node| follow(node)).take(MAX_BACKENDS);
@@ -65,7 +65,7 @@ impl Roots {
                 continue;
             }
             // One backend's calls without another's would make a moving job look still.
-            let Some((layout, entries)) = (0..TRIES).find_map(|_| ring::entries(memory, recorder)) else {
+            let Some((layout, entries)) = (0..TRIES).find_map(|_| ring::entries(memory, recorder, 0)) else {
                 return Recorder::UnknownLayout;
             };
             let members = groups::members(memory, recorder.wrapping_add(RING + layout.groups_after_ring));

@@ -7,3 +7,4 @@ mod moving;
 mod output;
 mod patience;
 mod recorder;
+mod steps;

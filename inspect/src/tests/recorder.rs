@@ -1,6 +1,6 @@
 //! The reader on made-up memory, with each release's offsets written out once more.
 
-use crate::recorder::{Image, Roots};
+use crate::recorder::{Image, Roots, Tail};
 use crate::*;
 
 const BASE: u64 = Image::BASE;
@@ -75,6 +75,22 @@ fn each_releases_ring_is_read_before_and_after_it_has_gone_round() {
             ("all_reduce", &[16, 32][..])
         );
         assert_eq!(history.groups[0].members.iter().collect::<Vec<_>>(), [0, 4, 8]);
+    }
+}
+
+#[test]
+fn a_tail_reads_each_call_once_and_notices_what_the_ring_has_lost() {
+    for release in RELEASES {
+        let mut tail = Tail::default();
+        let looks = [3, 3, 9, 30, 2].map(|count| {
+            let new = tail.read(&ROOTS, &Image(&memory(release, count))).unwrap();
+            (new.calls.len(), new.follow_a_loss)
+        });
+        assert_eq!(
+            looks,
+            [(3, false), (0, false), (6, false), (CAPACITY - 1, true), (2, true)],
+            "{release:?}"
+        );
     }
 }
 

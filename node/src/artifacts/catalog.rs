@@ -11,8 +11,8 @@ use std::time::Duration;
 use gputrace_protocol::RequestName;
 use gputrace_protocol::retention::Retention;
 use gputrace_protocol::storage::{
-    ArtifactKind, FileKey, FolderSummary, INFO, SIDECARS, StoredFolder, TraceInfo, is_name, short,
-    split_folder,
+    ArtifactKind, Description, FileKey, FolderSummary, INFO, MAX_LISTED, SIDECARS, StoredFolder,
+    StoredRequest, TraceInfo, is_automatic, is_name, short, split_folder,
 };
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -22,6 +22,8 @@ use crate::artifacts::data_folder::{CATALOG, DataFolder, list, make_folder, remo
 
 /// The file that holds [`Catalog::keeps_since`].
 const SINCE_FILE: &str = "since";
+/// The same for [`Catalog::keeps_automatic_since`].
+const AUTOMATIC_SINCE_FILE: &str = "automatic-since";
 /// The most requests that a node keeps, which bounds the agent's memory.
 const MAX_FOLDERS: usize = 5000;
 
@@ -34,6 +36,7 @@ struct State {
     /// By the folder's name, which has the request's uid in it.
     folders: BTreeMap<String, Folder>,
     since: Timestamp,
+    automatic_since: Timestamp,
 }
 
 /// Whose a folder is, beyond what its path says, and whether it goes with its request. Release 1 noted none of it.
@@ -44,6 +47,8 @@ pub struct Origin {
     pub request: Option<String>,
     pub namespace_uid: Option<String>,
     pub erase_with_request: bool,
+    #[serde(flatten)]
+    pub description: Description,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -71,16 +76,17 @@ impl Catalog {
         };
         let folders: BTreeMap<_, _> =
             list(&data.join(CATALOG)).filter_map(read).map(|folder| (folder.name.clone(), folder)).collect();
-        let noted =
-            fs::read_to_string(data.join(CATALOG).join(SINCE_FILE)).ok().and_then(|text| text.parse().ok());
-        let since = noted.or(folders.values().map(|folder| folder.stored).min()).unwrap_or_else(now);
-        Self { data, state: Mutex::new(State { folders, since }) }
+        let noted = |file| fs::read_to_string(data.join(CATALOG).join(file)).ok()?.parse().ok();
+        let automatic_since = noted(AUTOMATIC_SINCE_FILE).unwrap_or_default();
+        let since =
+            noted(SINCE_FILE).or(folders.values().map(|folder| folder.stored).min()).unwrap_or_else(now);
+        Self { data, state: Mutex::new(State { folders, since, automatic_since }) }
     }
 
     /// Writes the catalog if it is missing, as it is at first and after a wipe. Folders that went with it are forgotten.
     pub fn restore(&self) -> io::Result<()> {
-        let State { folders, since } = &mut *self.state.lock();
-        if self.since_file().exists() {
+        let State { folders, since, .. } = &mut *self.state.lock();
+        if self.data.join(CATALOG).join(SINCE_FILE).exists() {
             return Ok(());
         }
         for (name, lost) in folders.extract_if(.., |_, folder| !self.place(folder).exists()) {
@@ -88,7 +94,7 @@ impl Catalog {
             *since = (*since).max(just_after(lost.stored));
         }
         folders.values().try_for_each(|folder| self.save(folder))?;
-        self.save_since(*since)
+        self.save_time(SINCE_FILE, *since)
     }
 
     /// The time since which every stored folder is still here.
@@ -96,6 +102,12 @@ impl Catalog {
     /// Retention goes oldest first, so this one time says of every request whether it is still here.
     pub fn keeps_since(&self) -> Timestamp {
         self.state.lock().since
+    }
+
+    /// The same for the folders that triggers made, which go before people's.
+    pub fn keeps_automatic_since(&self) -> Timestamp {
+        let state = self.state.lock();
+        state.since.max(state.automatic_since)
     }
 
     /// When a folder's first file came.
@@ -149,15 +161,39 @@ impl Catalog {
         self.state.lock().folders.values().map(summary).collect()
     }
 
+    /// The newest requests of a namespace that have files here.
+    pub fn requests(&self, namespace: &str) -> Vec<StoredRequest> {
+        let describe = |folder: &Folder| {
+            let kinds: Vec<_> = folder.sizes.keys().filter_map(|file| ArtifactKind::of_file(file)).collect();
+            let Origin { request, namespace_uid, description, .. } = folder.origin.clone();
+            Some(StoredRequest {
+                name: request.or_else(|| Some(split_folder(&folder.name)?.0.to_owned()))?,
+                folder: folder.name.clone(),
+                namespace_uid,
+                stored: folder.stored,
+                kind: *kinds.first()?,
+                files: kinds.len(),
+                is_in_bucket: false,
+                description,
+            })
+        };
+        let state = self.state.lock();
+        let own = state.folders.values().filter(|folder| folder.namespace == namespace);
+        let mut requests: Vec<_> = own.filter_map(describe).collect();
+        requests.sort_by_key(|request| std::cmp::Reverse(request.stored));
+        requests.truncate(MAX_LISTED);
+        requests
+    }
+
     /// Lists a file, and then moves it to its place. So no crash leaves one that retention does not know.
     pub fn add(&self, key: &FileKey, origin: &Origin, source: &Path) -> io::Result<()> {
         let size = source.metadata()?.len();
-        let State { folders, since } = &mut *self.state.lock();
+        let State { folders, since, automatic_since } = &mut *self.state.lock();
         let folder = folders.entry(key.folder.clone()).or_insert_with(|| Folder {
             namespace: key.namespace.clone(),
             name: key.folder.clone(),
             origin: origin.clone(),
-            stored: now().max(*since),
+            stored: now().max(*since).max(*automatic_since),
             sizes: BTreeMap::new(),
         });
         folder.sizes.insert(key.file.clone(), size);
@@ -189,23 +225,38 @@ impl Catalog {
         remove_if_there(&self.entry(name))
     }
 
-    /// Deletes the oldest folders, until the rest are within the limits.
+    /// Deletes the oldest folders, until the rest are within the limits. Those that triggers made go first.
     pub fn expire(&self, retention: Retention, now: Timestamp) -> io::Result<()> {
         let state = &mut *self.state.lock();
-        let mut oldest: Vec<_> = state
-            .folders
-            .values()
-            .map(|f| ((f.stored, f.sizes.values().sum::<u64>()), f.name.clone()))
-            .collect();
-        oldest.sort();
-        let sizes: Vec<_> = oldest.iter().map(|(size, _)| *size).collect();
-        let excess = retention.excess(&sizes, now).max(oldest.len().saturating_sub(MAX_FOLDERS));
-        for ((stored, _), name) in &oldest[..excess] {
+        let oldest_first = |of_triggers: bool| -> (Vec<_>, Vec<_>) {
+            let own = state.folders.values().filter(|folder| is_automatic(&folder.name) == of_triggers);
+            let mut all: Vec<_> =
+                own.map(|f| ((f.stored, f.sizes.values().sum::<u64>()), f.name.clone())).collect();
+            all.sort();
+            all.into_iter().unzip()
+        };
+        let ((peoples, peoples_names), (automatic, automatic_names)) =
+            (oldest_first(false), oldest_first(true));
+        let (excess, automatic_excess) = retention.excess_of_both(&peoples, &automatic, now);
+        let excess = excess.max(peoples.len().saturating_sub(MAX_FOLDERS));
+        let too_many = (automatic.len() + peoples.len() - excess).saturating_sub(MAX_FOLDERS);
+        // One time must say of each automatic folder too whether it is here, so none outlives a later one of a person.
+        let outlived =
+            peoples[..excess].last().map_or(0, |last| automatic.partition_point(|own| own.0 <= last.0));
+        let automatic_excess = automatic_excess.max(too_many).max(outlived);
+
+        let expired = automatic.iter().zip(&automatic_names).take(automatic_excess);
+        for ((stored, _), name) in expired.chain(peoples.iter().zip(&peoples_names).take(excess)) {
             // The files first: on a full disk, that makes room for the note.
             self.remove_from(state, name, |_| true)?;
             tracing::info!(folder = name, "expired");
-            state.since = state.since.max(just_after(*stored));
-            self.save_since(state.since)?;
+            let (since, file) = if is_automatic(name) {
+                (&mut state.automatic_since, AUTOMATIC_SINCE_FILE)
+            } else {
+                (&mut state.since, SINCE_FILE)
+            };
+            *since = (*since).max(just_after(*stored));
+            self.save_time(file, *since)?;
         }
         Ok(())
     }
@@ -228,12 +279,8 @@ impl Catalog {
         self.data.replace_durably(&self.entry(&folder.name), &serde_json::to_vec(folder)?)
     }
 
-    fn since_file(&self) -> PathBuf {
-        self.data.join(CATALOG).join(SINCE_FILE)
-    }
-
-    fn save_since(&self, since: Timestamp) -> io::Result<()> {
-        self.data.replace_durably(&self.since_file(), since.to_string().as_bytes())
+    fn save_time(&self, file: &str, time: Timestamp) -> io::Result<()> {
+        self.data.replace_durably(&self.data.join(CATALOG).join(file), time.to_string().as_bytes())
     }
 }
 
@@ -261,10 +308,10 @@ fn rebuild(namespace: &Path, name: &str) -> Option<Folder> {
         let info: TraceInfo = serde_json::from_slice(&fs::read(file).ok()?).ok()?;
         (info.trace.file_name() == artifact).then_some((artifact, info))
     };
-    for (artifact, TraceInfo { request, namespace_uid, erase_with_request, .. }) in
+    for (artifact, TraceInfo { request, namespace_uid, erase_with_request, description, .. }) in
         list(&place).filter_map(read)
     {
-        folder.origin = Origin { request, namespace_uid, erase_with_request };
+        folder.origin = Origin { request, namespace_uid, erase_with_request, description };
         for file in [""].iter().chain(&SIDECARS).map(|suffix| format!("{artifact}{suffix}")) {
             let Ok(found) = place.join(&file).metadata() else { continue };
             let written = found.modified().ok().and_then(|time| Timestamp::try_from(time).ok());
@@ -317,6 +364,20 @@ mod tests {
 
         catalog.expire(Retention { age: day, bytes: 250 }, now() + day * 2).unwrap();
         assert!(!exists(&m) && foreign.exists() && catalog.bytes() == 0);
+    }
+
+    #[test]
+    fn automatic_folders_go_first_and_leave_the_time_for_peoples_folders_alone() {
+        let root = tempfile::tempdir().unwrap();
+        let keys = ["mine", "auto--1", "auto--2"].map(|name| add(&open(root.path()), name));
+        let times = keys.each_ref().map(|key| open(root.path()).stored(&key.folder).unwrap());
+        open(root.path()).expire(Retention { age: Duration::from_hours(1), bytes: 250 }, now()).unwrap();
+        let catalog = open(root.path());
+        assert_eq!(keys.each_ref().map(|key| catalog.has(key)), [true, false, true]);
+        assert!(catalog.keeps_since() <= times[0]);
+        assert!((just_after(times[1])..=times[2]).contains(&catalog.keeps_automatic_since()));
+        let listed: Vec<_> = catalog.requests("team").into_iter().map(|request| request.name).collect();
+        assert_eq!((listed, catalog.requests("other").len()), (vec!["auto--2".into(), "mine".into()], 0));
     }
 
     #[test]

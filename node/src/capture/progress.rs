@@ -218,6 +218,7 @@ impl Progress {
                 request: Some(request.name.clone()),
                 namespace_uid: namespace_uid.clone(),
                 erase_with_request: self.order.erase_with_request,
+                description: self.order.description.clone(),
             },
         }
     }
@@ -231,6 +232,7 @@ impl Progress {
             request: Some(self.order.request.name.clone()),
             namespace_uid: self.order.namespace_uid.clone(),
             erase_with_request: self.order.erase_with_request,
+            description: self.order.description.clone(),
         }
     }
 

@@ -1,4 +1,4 @@
-//! What a container's CPU limit did to it while it recorded.
+//! What a container's CPU limit does to it, while it records or all the time.
 //!
 //! The counters are read again and again, because only the finished trace says when it recorded. Writing
 //! it out takes a whole core, and that throttling is none of the job's.
@@ -17,6 +17,7 @@ use crate::host::cgroup_files::{cgroups, field};
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 /// In a long trace, the interval grows to this fraction of the time so far.
 const INTERVAL_FRACTION: u32 = 100;
+const METER_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
 struct Reading {
@@ -68,8 +69,6 @@ impl ThrottleWatch {
         let (first, last) = (inside.next()?, inside.next_back()?);
         let percent =
             |part: f64, whole: f64| if whole > 0.0 { (part / whole * 100.0).min(100.0).round() } else { 0.0 };
-        let count =
-            |from: u64, to: u64| f64::from(u32::try_from(to.saturating_sub(from)).unwrap_or(u32::MAX));
         let stopped = last.throttled.saturating_sub(first.throttled);
         Some(CpuThrottling {
             periods_percent: percent(
@@ -80,6 +79,35 @@ impl ThrottleWatch {
             limit_cores: Some(self.limit_cores),
         })
     }
+}
+
+/// Follows the throttling of a process for as long as it lives.
+pub struct ThrottleMeter {
+    cgroup: PathBuf,
+    last: Reading,
+    share: Option<f64>,
+}
+
+impl ThrottleMeter {
+    /// Meters the nearest limit above the process. None if it has none.
+    pub fn start(pid: HostPid) -> Option<Self> {
+        let cgroup = ThrottleWatch::start(pid)?.cgroup;
+        Some(Self { last: reading(&cgroup, Timestamp::now())?, cgroup, share: None })
+    }
+
+    /// The share of the periods in which it was stopped, from 0 to 1, in the last whole interval.
+    pub fn share(&mut self, now: Timestamp) -> Option<f64> {
+        if now.duration_since(self.last.time).unsigned_abs() >= METER_INTERVAL {
+            let (earlier, later) = (self.last, reading(&self.cgroup, now)?);
+            let stopped = count(earlier.throttled_periods, later.throttled_periods);
+            (self.last, self.share) = (later, Some(stopped / count(earlier.periods, later.periods).max(1.0)));
+        }
+        self.share
+    }
+}
+
+fn count(from: u64, to: u64) -> f64 {
+    f64::from(u32::try_from(to.saturating_sub(from)).unwrap_or(u32::MAX))
 }
 
 fn reading(cgroup: &Path, time: Timestamp) -> Option<Reading> {

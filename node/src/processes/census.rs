@@ -34,6 +34,12 @@ pub struct Census {
 /// Every process of the node at one moment, with its network.
 pub struct Scan(Vec<(HostPid, Network)>);
 
+impl Scan {
+    pub fn pids(&self) -> impl Iterator<Item = HostPid> {
+        self.0.iter().map(|(pid, _)| *pid)
+    }
+}
+
 /// The processes of one pod or, for a `node` target, all that the request's namespace may reach.
 #[derive(Default)]
 pub struct Group {

@@ -7,5 +7,5 @@ pub mod holds;
 pub mod learned;
 pub mod process;
 pub(crate) mod ranks;
-pub(crate) mod roles;
+pub mod roles;
 pub mod software;

@@ -135,7 +135,7 @@ impl Family<'_> {
 
     /// Whether it has the threads or the loaders that only a PyTorch worker has.
     fn does_a_workers_job(&self, process: &Process) -> bool {
-        has_workers_threads(process)
+        has_workers_threads(&process.threads)
             || process.has_had_loaders
             || self.children(process).any(|child| child.name == LOADER_THREAD)
     }
@@ -159,13 +159,14 @@ pub fn shows_training(process: &Process) -> bool {
     process.rank.is_some()
         || process.holds_gpu
         || process.has_had_loaders
-        || has_workers_threads(process)
+        || has_workers_threads(&process.threads)
         || has_local_rank(process)
         || is_torchrun(process)
 }
 
-fn has_workers_threads(process: &Process) -> bool {
-    process.threads.iter().any(|thread| WORKER_THREADS.iter().any(|name| thread.starts_with(name)))
+/// Whether one of these names is that of a thread which only a PyTorch worker has.
+pub fn has_workers_threads(threads: &[String]) -> bool {
+    threads.iter().any(|thread| WORKER_THREADS.iter().any(|name| thread.starts_with(name)))
 }
 
 pub fn is_spawned(process: &Process) -> bool {

@@ -2,6 +2,7 @@
 
 use gputrace_api::{AgentInfo, GpuNode};
 use gputrace_gpu::Inventory;
+use gputrace_protocol::storage::is_automatic;
 use jiff::Timestamp;
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::watcher;
@@ -36,9 +37,17 @@ impl GpuNodes {
         self.0.get(&ObjectRef::new(node))?.status.as_ref()?.inventory.clone()
     }
 
-    /// The time from which the node still has every trace, or `None` for a node that is gone.
-    pub fn keeps_since(&self, node: &str) -> Option<Timestamp> {
+    /// The time from which the node still has every trace of requests like the one with this name, or `None` for
+    /// a node that is gone.
+    pub fn keeps_since(&self, node: &str, request: &str) -> Option<Timestamp> {
         let node = self.0.get(&ObjectRef::new(node))?;
-        Some(node.status.as_ref().and_then(|status| Some(status.keeps_since.as_ref()?.0)).unwrap_or_default())
+        let since = node.status.as_ref().and_then(|status| {
+            status
+                .keeps_automatic_since
+                .as_ref()
+                .filter(|_| is_automatic(request))
+                .or(status.keeps_since.as_ref())
+        });
+        Some(since.map(|time| time.0).unwrap_or_default())
     }
 }

@@ -2,8 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use gputrace_protocol::pace::Pace;
 use gputrace_protocol::{Event, NodeEntry, Roster, TraceEntry};
+
+/// Paces come each second. Older ones say nothing of now: their agent may be frozen.
+const PACES_LIFETIME: Duration = Duration::from_secs(4);
 
 /// Has a request take its next step.
 pub type Waker = Arc<dyn Fn() + Send + Sync>;
@@ -29,6 +34,7 @@ pub struct Inbox {
     /// The batched entries that the agent still keeps, by the request's uid.
     entries: HashMap<String, NodeEntry>,
     roster: Option<Arc<Roster>>,
+    paces: Option<(Arc<[Pace]>, Instant)>,
 }
 
 impl Inbox {
@@ -51,6 +57,11 @@ impl Inbox {
     /// The node's PyTorch processes, or `None` while there is no connection.
     pub fn roster(&self) -> Option<Arc<Roster>> {
         self.roster.clone()
+    }
+
+    /// The pace of each of the node's pods, if the agent has just told it.
+    pub fn paces(&self) -> Option<Arc<[Pace]>> {
+        self.paces.clone().filter(|(_, heard)| heard.elapsed() < PACES_LIFETIME).map(|(paces, _)| paces)
     }
 
     /// Begins a new stream. It repeats every entry that the agent still keeps, and would never
@@ -81,6 +92,7 @@ impl Inbox {
                 }
             }
             Event::Roster(roster) => self.roster = Some(Arc::new(roster)),
+            Event::Paces { pods } => self.paces = Some((pods.into(), Instant::now())),
             Event::Unknown => {}
         }
     }

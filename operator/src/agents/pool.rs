@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, stream};
 use gputrace_protocol::Roster;
 use gputrace_protocol::calls::Call;
+use gputrace_protocol::pace::Pace;
 use gputrace_protocol::storage::Fetch;
 use gputrace_service::tls::Identity;
 use gputrace_service::{Download, spawn_or_exit};
@@ -131,6 +132,11 @@ impl Agents {
     /// A node's PyTorch processes, or `None` while there is no connection to its agent.
     pub fn roster(&self, node: &str) -> Option<Arc<Roster>> {
         self.link(node).inbox.lock().roster()
+    }
+
+    /// The pace of each of a node's pods, or `None` if its agent has not just told it.
+    pub fn paces(&self, node: &str) -> Option<Arc<[Pace]>> {
+        self.link(node).inbox.lock().paces()
     }
 
     /// Waits until a roster or a `GpuNode` has changed since the last wait. Only one task may wait.

@@ -6,6 +6,7 @@ mod outliers;
 mod process_list;
 mod refusal;
 mod routes;
+mod steps;
 mod tickets;
 
 pub use self::routes::Gateway;

@@ -21,6 +21,7 @@ use super::downloads::{self, DownloadLimits};
 use super::live::{GpuScope, read_live};
 use super::process_list::{Checks, list_processes};
 use super::refusal::Refusal;
+use super::steps::read_steps;
 use super::tickets::{Caller, Tickets};
 use crate::agents::Agents;
 use crate::policy::Policy;
@@ -114,6 +115,8 @@ impl Gateway {
         let answer = match *route {
             ["about"] => reply::json(&self.about(namespace).await),
             ["kept", name] => reply::json(&self.kept(&caller, name).await?),
+            ["stored"] => reply::json(&self.files.of_deleted_requests(&caller.namespace).await?),
+            ["steps"] => reply::json(&read_steps(resolver, agents, namespace, target).await?),
             ["processes"] => {
                 let checks = if query.rehearse { Checks::AsBeforeATrace } else { Checks::Skipped };
                 reply::json(&list_processes(resolver, agents, namespace, target, checks).await?)

@@ -150,6 +150,13 @@ mod tests {
     }
 
     #[test]
+    fn a_persons_request_passes_a_triggers_that_waits() {
+        let claims = &mut ProcessClaims::default();
+        assert_eq!(claim(claims, "auto--old", &[("x", Some("holder"))], 0, 0), after("holder"));
+        assert_eq!(claim(claims, "young", &[("x", None)], 1, 1), Turn::Now);
+    }
+
+    #[test]
     fn a_survey_that_could_not_see_anothers_order_is_not_acted_on() {
         let claims = &mut ProcessClaims::default();
         assert_eq!(claim(claims, "young", &[("x", None)], 0, 1), Turn::Now);

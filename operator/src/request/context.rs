@@ -3,18 +3,19 @@
 use std::sync::Arc;
 
 use gputrace_api::Mode;
+use gputrace_protocol::storage::is_automatic;
 use kube::Client;
 use kube::core::ObjectMeta;
 use kube::runtime::reflector::Store;
 use parking_lot::Mutex;
 
 use super::claims::ProcessClaims;
-use super::events::Events;
 use super::queue::Queue;
 use super::session::Sessions;
 use super::wakeups::Wakeups;
 use crate::agents::Agents;
 use crate::cached_request::CachedRequest;
+use crate::events::Events;
 use crate::metrics::RequestMetrics;
 use crate::namespaces::Namespaces;
 use crate::policy::{OnDelete, Policy};
@@ -32,6 +33,7 @@ pub struct Dependencies {
     pub files: Files,
     pub storage: StorageStatuses,
     pub metrics: RequestMetrics,
+    pub events: Events,
 }
 
 /// Nothing in it needs to outlive the operator: a new leader builds it again from the requests.
@@ -39,14 +41,13 @@ pub struct Context {
     pub uses: Dependencies,
     pub requests: Store<CachedRequest>,
     pub wakeups: Wakeups,
-    pub events: Events,
     pub sessions: Sessions,
     pub queue: Mutex<Queue>,
     pub claims: Mutex<ProcessClaims>,
 }
 
 impl Context {
-    pub fn new(uses: Dependencies, requests: Store<CachedRequest>, events: Events) -> Self {
+    pub fn new(uses: Dependencies, requests: Store<CachedRequest>) -> Self {
         let wakeups = Wakeups::default();
         Self {
             queue: Mutex::new(Queue::new(uses.policy.max_active_per_namespace.into())),
@@ -55,15 +56,18 @@ impl Context {
             uses,
             requests,
             wakeups,
-            events,
         }
     }
 
     /// The cached requests of this one's namespace, in one mode. Each mode has its own places, so that
-    /// no inspection waits behind a stuck trace.
+    /// no inspection waits behind a stuck trace. So have the requests of triggers, so that no person waits behind them.
     pub fn neighbours(&self, request: &ObjectMeta, mode: Mode) -> Vec<Arc<CachedRequest>> {
-        self.requests
-            .state_filter(|other| other.metadata.namespace == request.namespace && other.spec.mode == mode)
+        let is_of_trigger = |request: &ObjectMeta| request.name.as_deref().is_some_and(is_automatic);
+        self.requests.state_filter(|other| {
+            other.metadata.namespace == request.namespace
+                && other.spec.mode == mode
+                && is_of_trigger(&other.metadata) == is_of_trigger(request)
+        })
     }
 
     /// Wakes the queued requests of this one's namespace for which there is a place.

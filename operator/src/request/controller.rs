@@ -12,7 +12,6 @@ use kube::runtime::controller::{Action, Config};
 use kube::runtime::watcher;
 
 use super::context::{Context, Dependencies};
-use super::events::Events;
 use super::watch::{Change, RequestWatch, find_cached};
 use super::{deletion, orphans, queue, shell, status};
 use crate::cached_request::CachedRequest;
@@ -28,9 +27,7 @@ const STORAGE_REVIEW_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Starts the controller's tasks.
 pub fn start(dependencies: Dependencies, watch: RequestWatch, tasks: &mut Tasks) {
-    let (events, create_events) = Events::new(dependencies.client.clone());
-    let context = Arc::new(Context::new(dependencies, watch.requests(), events));
-    tasks.spawn("the creation of Events", create_events);
+    let context = Arc::new(Context::new(dependencies, watch.requests()));
     tasks.spawn("the reader of requests' changes", read_changes(Arc::clone(&context), watch.changes));
     tasks.spawn("the review of storage", review_storage(Arc::clone(&context)));
     tasks.spawn("the search for orphaned orders", orphans::withdraw_orphans(Arc::clone(&context)));
@@ -74,9 +71,9 @@ async fn review_storage(context: Arc<Context>) {
 }
 
 fn has_stale_storage(context: &Context, request: &CachedRequest) -> bool {
-    let (uid, status) = (request.uid().unwrap_or_default(), &request.status);
+    let (reference, status) = (RequestRef::of(&request.metadata), &request.status);
     status.phase.is_finished()
-        && context.uses.storage.of(&uid, &status.trace_path, &status.nodes, status.storage.as_ref())
+        && context.uses.storage.of(&reference, &status.trace_path, &status.nodes, status.storage.as_ref())
             != status.storage
 }
 

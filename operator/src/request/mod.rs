@@ -7,7 +7,6 @@ mod claims;
 mod context;
 mod controller;
 mod deletion;
-mod events;
 mod expiry;
 mod life;
 mod orphans;

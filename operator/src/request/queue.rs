@@ -4,14 +4,16 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use gputrace_protocol::Reason;
+use gputrace_protocol::storage::is_automatic;
 use jiff::Timestamp;
 use kube::core::ObjectMeta;
 
 use crate::cached_request::CachedRequest;
 
-/// Puts older requests first, in the same way on every replica.
+/// Puts people's requests before those of triggers, and then older ones first, in the same way on every replica.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueueOrder {
+    is_automatic: bool,
     created: Option<Timestamp>,
     /// Creation times are whole seconds, so the name breaks ties.
     name: Option<String>,
@@ -19,7 +21,11 @@ pub struct QueueOrder {
 
 impl QueueOrder {
     pub fn of(request: &ObjectMeta) -> Self {
-        Self { created: request.creation_timestamp.as_ref().map(|time| time.0), name: request.name.clone() }
+        Self {
+            is_automatic: request.name.as_deref().is_some_and(is_automatic),
+            created: request.creation_timestamp.as_ref().map(|time| time.0),
+            name: request.name.clone(),
+        }
     }
 }
 

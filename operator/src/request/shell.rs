@@ -19,7 +19,7 @@ use super::session::Session;
 use super::status_writer::StatusWriter;
 use crate::agents::{Agents, Interest};
 use crate::cached_request::NodeArtifacts;
-use crate::results;
+use crate::{results, target};
 
 /// Gives the time after which the next step is due, if nothing wakes the request sooner.
 pub async fn step(
@@ -41,7 +41,7 @@ pub async fn step(
         on_delete: context.uses.on_delete,
         namespace_uid: namespace_uid.as_deref(),
     };
-    let writer = StatusWriter::new(&api, &object, &context.events, &context.uses.metrics);
+    let writer = StatusWriter::new(&api, &object, &context.uses.events, &context.uses.metrics);
     let mut shell = Shell { context, session, request, object: &object, api: &api, writer };
 
     // If this step fails, the next one starts from the status alone, as after a crash.
@@ -86,9 +86,14 @@ impl Shell<'_> {
                 context.wake_next_in_line(metadata);
                 Observation::Done
             }
-            Effect::Resolve { if_absent } => Observation::Resolved(
-                uses.resolver.resolve(&request.namespace, &self.object.spec.target, if_absent).await?,
-            ),
+            Effect::Resolve { if_absent } => {
+                let mut resolved =
+                    uses.resolver.resolve(&request.namespace, &self.object.spec.target, if_absent).await?;
+                if status.job.is_empty() {
+                    resolved.job = target::name_jobs(&uses.resolver, &resolved).await;
+                }
+                Observation::Resolved(resolved)
+            }
             Effect::Survey(bodies) => Observation::Surveyed(match mode {
                 Mode::Trace => uses.agents.call_each::<TakeSurvey>(bodies, limit).await,
                 Mode::Inspect => uses.agents.call_each::<TakeInspectionSurvey>(bodies, limit).await,
@@ -120,7 +125,7 @@ impl Shell<'_> {
             Effect::LocateTraces => {
                 let artifacts: Vec<_> = status.nodes.iter().cloned().map(NodeArtifacts::from).collect();
                 Observation::Located(uses.storage.of(
-                    &request.uid,
+                    request,
                     &status.trace_path,
                     &artifacts,
                     status.storage.as_ref(),

@@ -7,8 +7,8 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
 
-use super::events::{Events, Severity};
 use super::status::operators_part;
+use crate::events::{Events, Severity};
 use crate::identity;
 use crate::metrics::RequestMetrics;
 
@@ -79,10 +79,15 @@ impl<'a> StatusWriter<'a> {
                 Phase::Pending | Phase::Tracing | Phase::Succeeded => Severity::Normal,
             };
             let reason = status.reason.map(|reason| format!("{reason}: ")).unwrap_or_default();
-            self.events.record(request, severity, phase, &format!("{reason}{}", status.message));
+            self.events.record(
+                request.object_ref(&()),
+                severity,
+                phase,
+                &format!("{reason}{}", status.message),
+            );
         }
         for warning in status.warnings.iter().filter(|warning| !old.warnings.contains(warning)) {
-            self.events.record(request, Severity::Warning, "Caution", warning);
+            self.events.record(request.object_ref(&()), Severity::Warning, "Caution", warning);
         }
         if status.phase.is_finished() && !old.phase.is_finished() {
             let now = Timestamp::now();

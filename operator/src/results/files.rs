@@ -15,7 +15,7 @@ use gputrace_service::{Bucket, Download};
 use super::bucket_folders::{BucketFolder, list_folders};
 use crate::agents::{Agents, FileSize};
 
-const INFO_READS_AT_ONCE: usize = 8;
+pub(super) const INFO_READS_AT_ONCE: usize = 8;
 
 #[derive(Clone)]
 pub struct Files {

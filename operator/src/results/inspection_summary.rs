@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Context;
 use futures::{StreamExt, stream};
 use gputrace_api::GpuTraceRequestStatus as Status;
+use gputrace_api::shortening::{MAX_STRAGGLERS, findings, text};
 use gputrace_api::summary::{Culprit, Hang, Straggler, Summary};
 use gputrace_inspect::{Digest, Report};
 use gputrace_protocol::storage::{DIGEST, Place};
@@ -12,7 +13,7 @@ use gputrace_protocol::{NodeEntry, RequestRef, TraceEntry, TraceState};
 use tokio::time::{Instant, timeout_at};
 
 use super::files::Files;
-use super::summary::{DIGESTS_AT_ONCE, DIGESTS_TIMEOUT, MAX_STRAGGLERS, Summarized, findings, text};
+use super::summary::{DIGESTS_AT_ONCE, DIGESTS_TIMEOUT, Summarized};
 
 /// Whatever goes wrong here costs only a warning.
 pub async fn summarize_inspection(files: &Files, request: &RequestRef, status: &Status) -> Summarized {

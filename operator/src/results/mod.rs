@@ -1,6 +1,7 @@
 //! Stored traces: reading them, telling whose they are, summarizing them, and deleting them.
 
 mod bucket_folders;
+mod deleted_requests;
 mod erasure;
 mod files;
 mod gpu_log;
@@ -20,4 +21,4 @@ pub use self::namespace_files::NamespaceFiles;
 pub use self::ownership::{FolderMatch, NamespaceIdentity};
 pub use self::retention::{ExpiredRequests, enforce_retention};
 pub use self::storage_status::StorageStatuses;
-pub use self::summary::{Summarized, summarize};
+pub use self::summary::{Summarized, compare_traces, summarize};

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use gputrace_api::gateway::StoredRequests;
 use gputrace_api::run::GPU_LOG;
 use gputrace_protocol::RequestName;
 use gputrace_protocol::storage::{ArtifactKind, Fetch, FileKey, INFO, Place, TraceInfo};
@@ -13,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::bucket_folders::artifact_of;
+use super::deleted_requests::deleted_requests;
 use super::files::Files;
 use super::gpu_log::earliest_sample;
 use super::live_requests::live_requests;
@@ -48,6 +50,11 @@ impl NamespaceFiles {
             FolderMatch::Sure(folders) if folders.len() == found.len() => Ok(FolderMatch::Sure(folders)),
             _ => Ok(match_folders(&found, namespace, name, &self.live_names(namespace).await?)),
         }
+    }
+
+    /// Lists what is left of all of the namespace's deleted requests.
+    pub async fn of_deleted_requests(&self, namespace: &NamespaceIdentity) -> anyhow::Result<StoredRequests> {
+        Ok(deleted_requests(&self.files, namespace, &self.live_names(namespace).await?).await)
     }
 
     /// Opens a file. `None` means that it is not there, or that it is an earlier namespace's.

@@ -29,7 +29,12 @@ impl NamespaceIdentity {
 
     /// Whether a folder under its name is its own: by the noted uid, or where release 1 noted none, by time.
     pub(super) fn owns(&self, folder: &StoredFolder) -> bool {
-        folder.namespace_uid.as_ref().map_or(folder.stored >= self.created, |uid| *uid == self.uid)
+        self.has_stored(folder.namespace_uid.as_deref(), folder.stored)
+    }
+
+    /// The same, from the uid that a folder notes and the time of its first file.
+    pub(super) fn has_stored(&self, namespace_uid: Option<&str>, stored: Timestamp) -> bool {
+        namespace_uid.map_or(stored >= self.created, |uid| uid == self.uid)
     }
 }
 

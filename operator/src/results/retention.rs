@@ -4,13 +4,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use gputrace_protocol::storage::is_automatic;
 use gputrace_service::{Bucket, BucketError, Retention};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::runtime::reflector::Store;
 use parking_lot::Mutex;
 
-use super::bucket_folders::{erase, list_folders};
+use super::bucket_folders::{BucketFolder, erase, list_folders};
 use crate::cached_request::{CachedRequest, bucket_url_of};
 
 const MIN_SWEEP_INTERVAL: Duration = Duration::from_secs(5);
@@ -56,9 +57,15 @@ async fn sweep(bucket: &Bucket, retention: Retention) -> Result<HashSet<String>,
     let mut folders = list_folders(bucket, "", drop).await?;
     folders.retain(|folder| folder.info.is_some());
     folders.sort_by_key(|folder| folder.last_upload);
-    let sizes: Vec<_> = folders.iter().map(|folder| (folder.last_upload, folder.bytes)).collect();
-    let left = folders.split_off(retention.excess(&sizes, Timestamp::now()));
-    for folder in folders {
+    let (mut automatic, mut peoples): (Vec<_>, Vec<_>) =
+        folders.into_iter().partition(|folder| is_automatic(&folder.name));
+    let sizes = |folders: &[BucketFolder]| -> Vec<_> {
+        folders.iter().map(|folder| (folder.last_upload, folder.bytes)).collect()
+    };
+    let (excess, automatic_excess) =
+        retention.excess_of_both(&sizes(&peoples), &sizes(&automatic), Timestamp::now());
+    let left = [peoples.split_off(excess), automatic.split_off(automatic_excess)].concat();
+    for folder in automatic.into_iter().chain(peoples) {
         erase(bucket, &folder.path()).await?;
         tracing::info!(folder = folder.path(), "expired");
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use gputrace_protocol::RequestRef;
 use gputrace_protocol::storage::{StorageState, StorageStatus};
 use jiff::Timestamp;
 
@@ -34,18 +35,19 @@ impl StorageStatuses {
     /// Gives the status of a request with this `tracePath` and these artifacts. `shown` is what it says now.
     pub fn of(
         &self,
-        uid: &str,
+        request: &RequestRef,
         trace_path: &str,
         artifacts: &[NodeArtifacts],
         shown: Option<&StorageStatus>,
     ) -> Option<StorageStatus> {
         let (url, uploaded_to) = (self.bucket_url.as_deref(), bucket_url_of(trace_path));
         // Sweeps see nothing of an earlier bucket, so there the last word stands.
-        let swept = self.expired.contains(uid).filter(|_| uploaded_to.is_none() || uploaded_to == url);
+        let swept =
+            self.expired.contains(&request.uid).filter(|_| uploaded_to.is_none() || uploaded_to == url);
         let has_expired = swept.unwrap_or(shown.is_some_and(|shown| shown.state == StorageState::Expired));
         storage_status(
             artifacts,
-            |node| self.nodes.keeps_since(node),
+            |node| self.nodes.keeps_since(node, &request.name),
             &BucketView { url, uploaded_to, has_expired },
         )
     }

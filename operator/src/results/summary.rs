@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use futures::{StreamExt, stream};
-use gputrace_analysis::{Context, Digested, Member, Report};
-use gputrace_api::GpuTraceRequestStatus as Status;
-use gputrace_api::summary::{Finding, Straggler, Summary};
+use gputrace_analysis::{Context, Diff, Digested, Member, Report};
+use gputrace_api::summary::Summary;
+use gputrace_api::{GpuTraceRequest, GpuTraceRequestStatus as Status};
 use gputrace_protocol::storage::{DIGEST, Place};
-use gputrace_protocol::{Reason, RequestRef, TraceEntry, TraceState, clip};
+use gputrace_protocol::{Reason, RequestRef, TraceEntry, TraceState};
 use tokio::time::{Instant, timeout_at};
 
 use super::files::Files;
@@ -16,9 +16,6 @@ use super::files::Files;
 /// How long all the digests get. The request then finishes with those that have come.
 pub(super) const DIGESTS_TIMEOUT: Duration = Duration::from_secs(15);
 pub(super) const DIGESTS_AT_ONCE: usize = 32;
-pub(super) const MAX_STRAGGLERS: usize = 8;
-const MAX_FINDINGS: usize = 12;
-const MAX_TEXT_BYTES: usize = 500;
 
 #[derive(Clone, Debug, Default)]
 pub struct Summarized {
@@ -35,6 +32,27 @@ struct Part {
 
 /// Analyzes a request's stored traces. Whatever goes wrong here costs only a warning.
 pub async fn summarize(files: &Files, request: &RequestRef, status: &Status) -> Summarized {
+    let (report, warning) = report(files, request, status).await;
+    Summarized { summary: report.as_ref().map(Summary::of_traces), warning }
+}
+
+/// Compares the traces of two finished requests, if both are traces and all their digests can be read.
+pub async fn compare_traces(
+    files: &Files,
+    before: &GpuTraceRequest,
+    after: &GpuTraceRequest,
+) -> Option<Diff> {
+    let whole = async |request: &GpuTraceRequest| {
+        let status = request.status.as_ref().filter(|_| request.spec.mode.is_trace())?;
+        let (report, warning) = report(files, &RequestRef::of(&request.metadata), status).await;
+        report.filter(|_| warning.is_none())
+    };
+    let (before, after) = tokio::join!(whole(before), whole(after));
+    Some(gputrace_analysis::diff(&before?, &after?))
+}
+
+/// Also gives the warning that says which traces the report leaves out.
+async fn report(files: &Files, request: &RequestRef, status: &Status) -> (Option<Report>, Option<String>) {
     let counts = |trace: &&TraceEntry| {
         trace.state == TraceState::Stored || trace.reason == Some(Reason::NothingRecorded)
     };
@@ -60,17 +78,17 @@ pub async fn summarize(files: &Files, request: &RequestRef, status: &Status) -> 
         }
     }
 
-    let (mut left_out, mut summary) = (wanted - parts.len(), None);
+    let (mut left_out, mut report) = (wanted - parts.len(), None);
     if !parts.is_empty() {
         match tokio::task::spawn_blocking(move || analyze(parts)).await {
-            Ok(analyzed) => summary = Some(analyzed),
+            Ok(analyzed) => report = Some(analyzed),
             Err(error) => (left_out, first_error) = (wanted, Some(format!("The analysis failed: {error}."))),
         }
     }
     let warning = first_error.map(|error| {
         format!("The summary leaves out {left_out} of {wanted} traces: try `kubectl gputrace analyze` on them. {error}")
     });
-    Summarized { summary, warning }
+    (report, warning)
 }
 
 /// Fetches a trace's digest. A process that recorded nothing has none, and takes part without.
@@ -92,52 +110,8 @@ async fn fetch_part(
     Ok(Part { file: trace.file_name().to_owned(), digested })
 }
 
-fn analyze(mut parts: Vec<Part>) -> Summary {
+fn analyze(mut parts: Vec<Part>) -> Report {
     parts.sort_by(|a, b| (a.digested.context.rank, &a.file).cmp(&(b.digested.context.rank, &b.file)));
     let members: Vec<Member> = parts.iter().map(|part| part.digested.member(&part.file)).collect();
-    shorten(&gputrace_analysis::analyze(&members))
-}
-
-pub(super) fn text(text: &str) -> String {
-    clip(text, MAX_TEXT_BYTES)
-}
-
-pub(super) fn findings(all: &[gputrace_analysis::Finding]) -> Vec<Finding> {
-    let finding = |found: &gputrace_analysis::Finding| Finding {
-        kind: found.kind.name(),
-        title: text(&found.title),
-        concerns: text(&found.subjects()),
-        evidence: text(&gputrace_analysis::render::evidence(found)),
-        next_step: text(&found.next_step),
-        location: text(found.location.as_deref().unwrap_or_default()),
-    };
-    all.iter().take(MAX_FINDINGS).map(finding).collect()
-}
-
-/// Cuts a report down to what a status has room for.
-fn shorten(report: &Report) -> Summary {
-    // Figures of separate jobs do not add up.
-    let job = if let [job] = &report.jobs[..] { job.clone() } else { gputrace_analysis::Job::default() };
-    let straggler = |found: &gputrace_analysis::Straggler| Straggler {
-        rank: found.rank,
-        pod: found.pod.clone().unwrap_or_default(),
-        node: found.node.clone().unwrap_or_default(),
-        delay_us: found.delay_us,
-        delay_percent: found.delay_percent,
-        delay_per_step_us: found.delay_per_step_us,
-        cause: text(&found.gpu.iter().fold(found.cause.clone(), |cause, gpu| format!("{cause} {gpu}"))),
-        location: text(found.location.as_deref().unwrap_or_default()),
-    };
-    Summary {
-        verdict: text(&report.verdict),
-        traces: report.jobs.iter().map(|job| job.traces).sum::<usize>().try_into().unwrap_or_default(),
-        idle_percent: job.idle_percent,
-        compute_percent: job.compute_percent,
-        communication_percent: job.communication_percent,
-        overlap_percent: job.overlap_percent,
-        step_us: job.step_us,
-        hang: None,
-        stragglers: report.stragglers.iter().take(MAX_STRAGGLERS).map(straggler).collect(),
-        findings: findings(&report.findings),
-    }
+    gputrace_analysis::analyze(&members)
 }

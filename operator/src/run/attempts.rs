@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use gputrace_api::run::{Attempt, RunState, TrainingRunStatus as Status};
 use gputrace_protocol::{Worker, since};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::ending::{self, Ending};
 use super::observations::{ClusterView, LiveWorkers, NodeView};
 use super::workloads::WorkloadState;
+use crate::pace::whole_seconds;
 use crate::target::natural_order;
 
 /// Nodes do not restart their workers at the same moment. Within this, it is still one restart.
@@ -95,7 +95,7 @@ fn end_by_restart(attempt: &mut Attempt, cluster: &ClusterView<'_>) -> Vec<Worke
         Ending { state: attempt.state, detail: attempt.detail } =
             ending::of_restart(&attempt.workers, cluster);
     }
-    attempt.end_time.get_or_insert(whole_seconds(cluster));
+    attempt.end_time.get_or_insert(whole_seconds(cluster.now));
     let carry_over = |worker: &mut Worker| {
         let survivor = Worker { carried_over: true, ..worker.clone() };
         worker.alive = false;
@@ -114,14 +114,9 @@ fn sort(workers: &mut [Worker]) {
     });
 }
 
-/// The time now, as a status has it, so that a status which is read back is equal.
-fn whole_seconds(cluster: &ClusterView<'_>) -> Time {
-    Time(jiff::Timestamp::from_second(cluster.now.as_second()).unwrap_or(cluster.now))
-}
-
 fn begin(status: &mut Status, workers: Vec<Worker>, cluster: &ClusterView<'_>) {
     status.attempt_count += 1;
-    let start_time = Some(whole_seconds(cluster));
+    let start_time = Some(whole_seconds(cluster.now));
     status.attempts.push(Attempt { number: status.attempt_count, start_time, workers, ..Attempt::default() });
 }
 
@@ -144,7 +139,7 @@ pub fn conclude(
         "A launcher runs, and has no workers yet".clone_into(&mut attempt.detail);
         return;
     }
-    let dead_for = since(attempt.end_time.get_or_insert(whole_seconds(cluster)).0, cluster.now);
+    let dead_for = since(attempt.end_time.get_or_insert(whole_seconds(cluster.now)).0, cluster.now);
     Ending { state: attempt.state, detail: attempt.detail } =
         ending::of_run(&attempt.workers, workload, dead_for, cluster);
 }
@@ -152,6 +147,7 @@ pub fn conclude(
 #[cfg(test)]
 mod tests {
     use jiff::Timestamp;
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
     use serde_json::json;
 
     use super::*;

@@ -1,5 +1,6 @@
 //! What the leader keeps in memory of every run, and how it names one.
 
+use gputrace_api::Phase;
 use gputrace_api::run::{RunState, RunWorkload, TrainingRun, TrainingRunSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::core::ObjectMeta;
@@ -21,6 +22,20 @@ pub struct CachedRun {
 pub struct CachedStatus {
     pub state: RunState,
     pub end_time: Option<Time>,
+    pub captures: Vec<CachedCapture>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct CachedCapture {
+    phase: Option<Phase>,
+}
+
+impl CachedStatus {
+    /// Whether the status can still change without any new worker.
+    pub fn is_open(&self) -> bool {
+        self.state == RunState::Running
+            || self.captures.iter().any(|capture| !capture.phase.is_some_and(Phase::is_finished))
+    }
 }
 
 /// The workload that a run is of.

@@ -10,9 +10,8 @@ use tokio::time::{sleep, timeout};
 
 use super::cached_run::RunKey;
 use super::observations::{LiveWorkers, NodeView};
-use super::workloads::TopOwners;
 use crate::agents::Agents;
-use crate::target::Resolver;
+use crate::target::{Resolver, TopOwners};
 
 const CENSUS_TIMEOUT: Duration = Duration::from_secs(30);
 /// A large job that starts changes a roster on each of its nodes. One census takes many in.
@@ -68,12 +67,13 @@ async fn take(agents: &Agents, resolver: &Resolver, owners: &mut TopOwners) -> C
         let roster = agents.roster(&node);
         let mut view = if roster.is_some() { NodeView::Reported } else { NodeView::Silent };
         for (uid, pod) in roster.iter().flat_map(|roster| &roster.pods) {
-            let workload = owners.of_pod(resolver, uid, pod).await.unwrap_or_else(|error| {
-                // Its workers are not dead only because we cannot tell whose they are.
-                tracing::warn!(%error, pod = pod.name, "cannot find the pod's workload");
-                view = NodeView::Silent;
-                None
-            });
+            let workload =
+                owners.of_pod(resolver, &pod.namespace, &pod.name, uid).await.unwrap_or_else(|error| {
+                    // Its workers are not dead only because we cannot tell whose they are.
+                    tracing::warn!(%error, pod = pod.name, "cannot find the pod's workload");
+                    view = NodeView::Silent;
+                    None
+                });
             let Some(workload) = workload else {
                 census.has_unknown_pods = true;
                 continue;

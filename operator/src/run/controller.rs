@@ -2,29 +2,32 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::channel::mpsc::UnboundedReceiver;
 use futures::{Stream, StreamExt, future};
+use gputrace_api::progress::Capture;
 use gputrace_api::run::{RunState, TrainingRun, TrainingRunStatus as Status};
 use gputrace_protocol::{Worker, since};
 use jiff::Timestamp;
-use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::api::{DeleteParams, Preconditions};
 use kube::runtime::controller::{self, Action};
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::{Controller, watcher};
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client, Resource, ResourceExt};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
+use super::active_run::ActiveRun;
 use super::cached_run::{CachedRun, RunKey};
 use super::census::{Census, LatestCensus};
-use super::listing::{self, Totals};
+use super::listing;
 use super::observations::{ClusterView, LiveWorkers};
+use super::watching::Watcher;
 use super::{annotations, attempts, ending, workloads};
 use crate::cached_request::CachedRequest;
-use crate::identity;
 use crate::target::Resolver;
+use crate::trigger::FollowUp;
 
 const CONCURRENCY: u16 = 8;
 const RECONCILE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -32,8 +35,6 @@ const RECONCILE_TIMEOUT: Duration = Duration::from_secs(30);
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 /// The longest that a run which has ended waits before its age is checked again.
 const MAX_EXPIRY_WAIT: Duration = Duration::from_hours(1);
-/// A large run that is starting changes all the time, and each write has all its listed workers.
-const WRITE_PAUSE_PER_WORKER: Duration = Duration::from_millis(10);
 
 pub struct RunController {
     client: Client,
@@ -41,25 +42,10 @@ pub struct RunController {
     requests: Store<CachedRequest>,
     census: LatestCensus,
     keep_for: Duration,
+    watcher: Watcher,
+    follow_up: FollowUp,
     /// Each is used by one reconcile at a time, and outlives one that fails or times out.
     active: Mutex<HashMap<RunKey, Arc<tokio::sync::Mutex<ActiveRun>>>>,
-}
-
-/// What is kept in memory of a run until its end is written.
-struct ActiveRun {
-    /// With every worker of the latest attempt, also those that the API server's copy has no room for.
-    status: Status,
-    /// The totals of a status that was read back with only some of its workers.
-    inherited: Option<Totals>,
-    written: Option<Written>,
-}
-
-/// The status that the API server has.
-struct Written {
-    status: Status,
-    /// The uid of the object that has it. A running run that a user deletes is made again.
-    uid: Option<String>,
-    time: Instant,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -73,12 +59,13 @@ enum Error {
 impl RunController {
     pub fn new(
         client: Client,
-        resolver: Arc<Resolver>,
-        requests: Store<CachedRequest>,
         census: LatestCensus,
         keep_for: Duration,
+        watcher: Watcher,
+        follow_up: FollowUp,
     ) -> Self {
-        Self { client, resolver, requests, census, keep_for, active: Mutex::default() }
+        let (resolver, requests) = (Arc::clone(&watcher.resolver), watcher.requests.clone());
+        Self { client, resolver, requests, census, keep_for, watcher, follow_up, active: Mutex::default() }
     }
 
     /// Reconciles each run when it changes, when `woken` names it, and when it has asked to be.
@@ -115,9 +102,11 @@ impl RunController {
     /// Forgets the deleted runs, but for those that will be made again because they still have processes.
     fn forget_deleted(&self, runs: &Store<CachedRun>) {
         let census = self.census.borrow().clone().unwrap_or_default();
-        self.active
-            .lock()
-            .retain(|key, _| census.runs.contains_key(key) || runs.get(&key.reference()).is_some());
+        let is_gone =
+            |key: &RunKey, _: &mut _| !census.runs.contains_key(key) && runs.get(&key.reference()).is_none();
+        for (key, _) in self.active.lock().extract_if(is_gone) {
+            self.watcher.reviewer.forget(&key.namespace, &key.workload.run_name());
+        }
     }
 
     async fn reconcile(&self, run: &CachedRun) -> kube::Result<Action> {
@@ -127,9 +116,7 @@ impl RunController {
         let known = self.active.lock().get(&key).cloned();
         let active = match known {
             Some(active) => active,
-            None if run.status.state == RunState::Running
-                || live.is_some_and(|live| !live.workers.is_empty()) =>
-            {
+            None if run.status.is_open() || live.is_some_and(|live| !live.workers.is_empty()) => {
                 let Some(stored) = api.get_opt(&run.name_any()).await? else {
                     return Ok(Action::await_change());
                 };
@@ -143,8 +130,13 @@ impl RunController {
         };
         let mut active = active.lock().await;
         self.observe(&key, &mut active, &census).await?;
-        let is_written = active.write_if_due(&api, &key, run.uid()).await?;
-        if is_written && active.status.state != RunState::Running {
+        let mut is_written = active.write_if_due(&api, &key, run.uid()).await?;
+        let is_settled = |status: &Status| status.captures.iter().all(Capture::is_settled);
+        if !is_settled(&active.status) && active.has_written_captures() {
+            self.follow_up.advance(&run.object_ref(&()), &mut active.status).await?;
+            is_written = active.write_if_due(&api, &key, run.uid()).await?;
+        }
+        if is_written && active.status.state != RunState::Running && is_settled(&active.status) {
             self.active.lock().remove(&key);
         }
         Ok(Action::requeue(REVIEW_INTERVAL))
@@ -167,6 +159,7 @@ impl RunController {
         annotations::add_images(status, &cluster);
         let is_here = |request: &CachedRequest| request.metadata.namespace.as_ref() == Some(&key.namespace);
         annotations::add_traces(status, &self.requests.state_filter(is_here));
+        self.watcher.observe(key, &mut active.watched, status, Timestamp::now());
         Ok(())
     }
 
@@ -181,37 +174,5 @@ impl RunController {
             Err(kube::Error::Api(refusal)) if refusal.is_not_found() => Ok(Action::await_change()),
             deleted => deleted.map(|_| Action::await_change()),
         }
-    }
-}
-
-impl ActiveRun {
-    fn of(run: TrainingRun) -> Self {
-        let written =
-            run.status.clone().map(|status| Written { status, uid: run.metadata.uid, time: Instant::now() });
-        let status = run.status.unwrap_or_default();
-        Self { inherited: Totals::of_partial(&status), status, written }
-    }
-
-    /// Writes the status if it has changed, unless the last write was too recent. Gives true if the
-    /// API server then has it.
-    async fn write_if_due(
-        &mut self,
-        api: &Api<TrainingRun>,
-        key: &RunKey,
-        uid: Option<String>,
-    ) -> kube::Result<bool> {
-        let status = listing::bounded(&self.status);
-        if let Some(written) = self.written.as_ref().filter(|written| written.uid == uid) {
-            let listed = status.attempts.last().map_or(0, |attempt| attempt.workers.len());
-            let pause = WRITE_PAUSE_PER_WORKER * listed.try_into().unwrap_or(0);
-            if written.status == status || written.time.elapsed() < pause {
-                return Ok(written.status == status);
-            }
-        }
-        let run = TrainingRun { status: Some(status.clone()), ..key.manifest() };
-        api.patch_status(&run.name_any(), &PatchParams::apply(identity::NAME).force(), &Patch::Apply(&run))
-            .await?;
-        self.written = Some(Written { status, uid, time: Instant::now() });
-        Ok(true)
     }
 }

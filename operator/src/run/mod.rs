@@ -1,5 +1,6 @@
 //! Keeps a `TrainingRun` for each workload whose pods have a PyTorch process.
 
+mod active_run;
 mod annotations;
 mod attempts;
 mod cached_run;
@@ -9,8 +10,11 @@ mod discovery;
 mod ending;
 mod gpu_logs;
 mod listing;
+mod metrics;
 mod observations;
 mod tasks;
+mod watching;
 mod workloads;
 
+pub use self::metrics::RunMetrics;
 pub use self::tasks::{Dependencies, start};

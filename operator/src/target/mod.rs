@@ -9,6 +9,7 @@ mod pods;
 mod replicas;
 mod resolved;
 mod resolver;
+mod top_owners;
 
 pub use self::helper_pods::Sign;
 pub use self::obstacle::{Obstacle, Wait};
@@ -16,3 +17,4 @@ pub use self::owners::{is_suspended, outcome};
 pub use self::pods::{Exit, Pod, natural_order};
 pub use self::resolved::{Resolved, survey_request};
 pub use self::resolver::{Lookup, Resolver};
+pub use self::top_owners::{TopOwners, name_jobs};

@@ -23,6 +23,8 @@ pub struct Resolved {
     pub replicas: bool,
     /// The workload is suspended, or waits in a queue such as Kueue's.
     pub suspended: bool,
+    /// The workloads of the pods, if they were looked up.
+    pub job: String,
 }
 
 impl Resolved {

@@ -12,4 +12,4 @@ mod tests;
 
 pub use self::affording::advice_on_duration;
 pub use self::next_move::plan;
-pub use self::terms::{Extent, Goal, Length, Plan, Wish, default_duration};
+pub use self::terms::{Extent, Goal, Length, Plan, Wish, default_duration, watched_step};

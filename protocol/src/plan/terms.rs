@@ -5,7 +5,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::candidate::Candidate;
-use crate::limits::{DEFAULT_DURATION, DEFAULT_GPU_DURATION, DEFAULT_WARMUP, MAX_WARMUP};
+use crate::limits::{
+    DEFAULT_DURATION, DEFAULT_GPU_DURATION, DEFAULT_STEPS, DEFAULT_WARMUP, LONGEST_DEFAULT_DURATION,
+    MAX_WARMUP,
+};
 use crate::order::{RecordOptions, Window};
 use crate::reason::Failure;
 use crate::schedule::{start_time, steps_time};
@@ -124,13 +127,19 @@ pub enum Goal {
 /// A process with its index. It has not been refused.
 pub(super) type Member<'a> = (usize, &'a Candidate);
 
+/// The step that the flight recorders of these processes show. Of several jobs, it is the slowest one's.
+pub fn watched_step<'a>(processes: impl IntoIterator<Item = &'a Candidate>) -> Option<Duration> {
+    processes.into_iter().filter_map(|process| process.step).max()
+}
+
 /// The duration of a trace for which nobody chose one.
-pub fn default_duration<'a>(processes: impl IntoIterator<Item = &'a Candidate>) -> Duration {
-    if processes.into_iter().any(|process| process.uses_gpu) {
-        DEFAULT_GPU_DURATION
-    } else {
-        DEFAULT_DURATION
-    }
+pub fn default_duration<'a>(processes: impl IntoIterator<Item = &'a Candidate> + Clone) -> Duration {
+    let uses_gpu = processes.clone().into_iter().any(|process| process.uses_gpu);
+    let least = if uses_gpu { DEFAULT_GPU_DURATION } else { DEFAULT_DURATION };
+    // A trace begins and ends within a step.
+    let steps = watched_step(processes).unwrap_or_default().saturating_mul(DEFAULT_STEPS + 1);
+    let tenths = steps.min(LONGEST_DEFAULT_DURATION).as_millis().div_ceil(100);
+    least.max(Duration::from_millis(100) * u32::try_from(tenths).unwrap_or(0))
 }
 
 /// The warm-up within which every profiler is expected to be ready, in whole seconds.

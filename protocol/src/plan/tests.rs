@@ -335,3 +335,14 @@ fn once_any_rank_has_failed_the_rest_are_sampled_together() {
         assert_eq!(samples[0].1, 2, "after rank {failed}");
     }
 }
+
+#[test]
+fn the_default_holds_six_whole_steps_within_its_bounds() {
+    let default = |millis: Option<u64>, uses_gpu| {
+        let process = Candidate { step: millis.map(Duration::from_millis), uses_gpu, ..Candidate::default() };
+        super::default_duration(&[process, Candidate::default()]).as_millis()
+    };
+    let steps = [None, Some(55), Some(212), Some(2000), Some(30_000)];
+    assert_eq!(steps.map(|step| default(step, false)), [500, 500, 1500, 14_000, 60_000]);
+    assert_eq!(steps.map(|step| default(step, true)), [3000, 3000, 3000, 14_000, 60_000]);
+}

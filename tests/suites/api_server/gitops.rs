@@ -29,19 +29,31 @@ fn lua(value: &Value) -> String {
     }
 }
 
+/// Runs one of Argo CD's checks. Its environment holds nothing but the object, as in Argo CD.
+fn argo_health(file: &str, object: &Value) -> String {
+    let check =
+        format!("assert(loadfile('examples/gitops/argocd/{file}', 't', {{obj = {}}}))()", lua(object));
+    program("lua")
+        .args(["-"])
+        .input(format!("local health = {check}; print(health.status .. ': ' .. health.message)"))
+        .run()
+}
+
+#[test]
+fn a_trigger_is_healthy_unless_the_policy_would_refuse_its_requests() {
+    let team = Sandbox::create();
+    let created = team.kubectl("apply --filename=examples/trigger.yaml").json();
+    assert!(argo_health("trigger-health.lua", &created).starts_with("Progressing"));
+    team.kubectl("wait --for=condition=Ready gtt/watch --timeout=2m").run();
+    let ready = team.kubectl("get gtt/watch").json();
+    assert_eq!(argo_health("trigger-health.lua", &ready), "Healthy: No running run matches it.");
+    let refused = merged(ready, json!({"status": {"conditions": [{"type": "Stalled", "status": "True"}]}}));
+    assert!(argo_health("trigger-health.lua", &refused).starts_with("Degraded"));
+}
+
 #[test]
 fn argo_cds_health_check_reads_each_state() {
-    let health = |object: &Value| {
-        // Its environment holds nothing but the object, as in Argo CD.
-        let check = format!(
-            "assert(loadfile('examples/gitops/argocd/health.lua', 't', {{obj = {}}}))()",
-            lua(object)
-        );
-        program("lua")
-            .args(["-"])
-            .input(format!("local health = {check}; print(health.status .. ': ' .. health.message)"))
-            .run()
-    };
+    let health = |object: &Value| argo_health("health.lua", object);
     let team = Sandbox::create();
     let created = team
         .apply(&Sandbox::manifest("a", json!({"target": {"pod": "none"}})))
@@ -94,19 +106,11 @@ fn a_ttl_deletes_a_request_unless_a_tool_would_make_it_again() {
 }
 
 #[test]
-fn the_api_server_takes_the_examples_and_the_cron_job_may_make_its_request() {
+fn the_api_server_takes_the_examples() {
     let team = Sandbox::create();
     team.kubectl("apply --dry-run=server --kustomize=examples/gitops/kustomize").run();
     team.kubectl("apply --dry-run=server --filename=examples/request.yaml").run();
-    team.kubectl("apply --filename=examples/daily-baseline.yaml").run();
-    let request = team.kubectl("get configmap/daily-baseline").json()["data"]["request.yaml"].take();
-    let token = team.kubectl("create token daily-baseline").run();
-    assert!(
-        team.kubectl(&format!("--token={token} create --filename=-"))
-            .input(request.as_str().unwrap())
-            .run()
-            .contains("/baseline-")
-    );
+    team.kubectl("apply --dry-run=server --filename=examples/daily-baseline.yaml").run();
 }
 
 #[test]

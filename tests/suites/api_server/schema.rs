@@ -137,3 +137,29 @@ fn etcd_takes_the_largest_status() {
     team.apply(&object).args(["--server-side", "--subresource=status"]).run();
     assert_eq!(team.status(&name).nodes.len(), 2048);
 }
+
+#[test]
+fn a_bad_trigger_is_refused_with_its_remedy() {
+    let team = Sandbox::create();
+    let with = |more| gputrace_tests::merged(json!({"when": {"stalledFor": "2m"}}), more);
+    for (spec, remedy) in [
+        (json!({}), "write one or more of when.stalledFor"),
+        (json!({"when": {}}), "write one or more of when.stalledFor"),
+        (json!({"when": {"stalledFor": "1s"}}), "from 5s to 1h"),
+        (json!({"when": {"every": "1d"}}), "such as 24h"),
+        (json!({"when": {"slowerBy": {"for": "2m"}}}), "write a percent"),
+        (json!({"when": {"slowerBy": {"percent": 20, "for": "2"}}}), "from 5s to 1h"),
+        (with(json!({"cooldown": "-1m"})), "from 0s to 720h"),
+        (with(json!({"keep": 0})), "from 1 to 1000"),
+        (with(json!({"request": {"target": {"pod": "a"}}})), "leave request.target out"),
+        (with(json!({"request": {"cancel": true}})), "leave request.cancel out"),
+        (with(json!({"request": {"mode": "Inspect", "iterations": 3}})), "are for a trace"),
+        (with(json!({"request": {"duration": "11m"}})), "from 1ms to 10m"),
+        (with(json!({"selector": {"matchExpressions": [{"key": "a", "operator": "Is"}]}})), "In or NotIn"),
+    ] {
+        team.apply(&Sandbox::trigger("bad", spec)).fails_with(remedy);
+    }
+    team.apply(&Sandbox::trigger(&"n".repeat(64), with(json!({})))).fails_with("at most 63 characters");
+    team.apply(&Sandbox::trigger("good", with(json!({"request": {"iterations": 3}})))).run();
+    team.apply(&Sandbox::trigger("good", with(json!({"selector": {}, "request": {"duration": "2s"}})))).run();
+}

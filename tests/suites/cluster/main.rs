@@ -18,6 +18,7 @@ mod runs;
 mod servers;
 mod settings;
 mod stored;
+mod triggers;
 mod turns;
 mod why;
 

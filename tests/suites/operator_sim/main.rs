@@ -14,3 +14,4 @@ mod policy;
 mod reporting;
 mod restarts;
 mod runs;
+mod triggers;

@@ -1,10 +1,12 @@
 //! The lists of runs, of requests, and of folders on disk.
 
 use gputrace_api::GpuTraceRequest;
+use gputrace_api::run::RunState;
 use kube::ResourceExt;
 use maud::{Markup, html};
 
 use super::widgets::{ago, badge, percent, table};
+use crate::progress;
 use crate::ui::models::{Listing, RunRow};
 use crate::ui::query::Query;
 use crate::ui::source::disk::Folder;
@@ -53,6 +55,11 @@ pub fn runs(listing: &Listing<RunRow>, query: &Query) -> Markup {
                     small { (run.spec.workload.kind) " in " (namespace) }
                 }
                 td.wide { (badge(&status.state.to_string())) small { (status.detail) } }
+                td { @if let Some(pace) = &status.progress {
+                    @if status.state == RunState::Running { span title=(progress::sentences(pace)) { (badge(&pace.state.to_string())) } " " }
+                    (pace.step)
+                    @if let Some(baseline) = pace.baseline_us { small { "baseline " (progress::step(baseline)) } }
+                } }
                 td { (ago(status.start_time)) }
                 td.number { (status.worker_count) }
                 td.number { (status.attempt_count) }
@@ -62,13 +69,13 @@ pub fn runs(listing: &Listing<RunRow>, query: &Query) -> Markup {
         }
     };
     html! {
-        (heading("Runs", listing, query, &["Running", "Finished", "Errored", "Aborted"]))
+        (heading("Runs", listing, query, &["Running", "Finished", "Errored", "Aborted", "Slow", "Stalled"]))
         @if listing.items.is_empty() {
             (empty("runs", listing, query, html! {
-                "Set " code { "KINETO_USE_DAEMON=1" } " on a PyTorch pod, and it shows here within seconds. If it does not, run " code { "kubectl gputrace doctor" } "."
+                "A PyTorch pod that has a process group, a GPU or " code { "KINETO_USE_DAEMON=1" } " shows here within seconds. If it does not, run " code { "kubectl gputrace doctor" } "."
             }))
         } @else {
-            (table(&["Run", "Status", "Started", "#Workers", "#Attempts", "#GPUs", "#GPU use"], rows))
+            (table(&["Run", "Status", "Step", "Started", "#Workers", "#Attempts", "#GPUs", "#GPU use"], rows))
         }
     }
 }

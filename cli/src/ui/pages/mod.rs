@@ -6,6 +6,7 @@ mod nodes;
 mod plot;
 mod run;
 mod shell;
+mod steps;
 mod trace;
 mod widgets;
 

@@ -1,14 +1,18 @@
 //! One run: its workers now, and the form that traces it.
 
 use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
 
 use gputrace_api::run::{RunState, TrainingRunStatus as Status, Worker};
-use gputrace_protocol::LiveWorker;
+use gputrace_protocol::headroom::spoken;
+use gputrace_protocol::plan::default_duration;
+use gputrace_protocol::{Candidate, LiveWorker};
 use kube::ResourceExt;
 use maud::{Markup, html};
 
 use super::lists::request_table;
 use super::plot::{self, Unit};
+use super::steps::{captures, steps};
 use super::widgets::{ago, badge, bytes, number, percent, table};
 use crate::output::describe_missing;
 use crate::ui::models::RunModel;
@@ -75,7 +79,9 @@ pub fn run(model: &RunModel, query: &Query) -> Markup {
                 @for image in &status.images { " · " (image) }
             }
         } }
-        div { @if is_running { (form(&path)) } }
+        div { @if is_running { (form(&path, &status)) } }
+        div { (steps(model, &status)) }
+        section hidden[status.captures.is_empty()] { (captures(&run.namespace().unwrap_or_default(), &status)) }
         div {
             @if let Some(error) = &model.live_error { p.notice.warn { b { "No live figures. " } (error) } }
             @for gap in model.live.iter().flat_map(|live| &live.gaps).take(3) { p.notice.warn { b { "Figures are missing. " } (describe_missing(gap)) } }
@@ -110,12 +116,17 @@ pub fn run(model: &RunModel, query: &Query) -> Markup {
     }
 }
 
-fn form(path: &str) -> Markup {
+/// Its empty duration is the operator's default, which it shows as far as the status tells.
+fn form(path: &str, status: &Status) -> Markup {
+    let step = status.progress.as_ref().and_then(|progress| progress.step_us);
+    let step = step.map(|micros| Duration::from_micros(micros.unsigned_abs()));
+    let default =
+        default_duration(&[Candidate { step, uses_gpu: status.gpu_count > 0, ..Candidate::default() }]);
     html! {
         form #trace .card action={ "api/" (path) } {
             label { "Ranks" input name="ranks" placeholder="all, or 0,4-7" size="12"; }
             label { "By" select #by { option value="duration" { "duration" } option value="iterations" { "iterations" } } }
-            label { "Duration" input name="duration" placeholder="default" size="7"; }
+            label { "Duration" input name="duration" placeholder={ "about " (spoken(default)) } title="By default about six whole steps, as far as the job's limits allow" size="10"; }
             label hidden { "Steps" input name="iterations" type="number" value="3" min="1" max="1000" required disabled; }
             button.primary value="trace" { "Trace" }
             button value="why" title="Says which rank holds the job up, and at which line. It only reads." { "Why" }

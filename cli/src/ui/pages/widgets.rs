@@ -10,10 +10,10 @@ pub fn message(title: &str, body: Markup) -> Markup {
 /// Shows a state in words and with a sign, so that its colour is only a help.
 pub fn badge(state: &str) -> Markup {
     let (class, sign) = match state {
-        "Running" | "Tracing" | "Alive" => ("busy", "●"),
+        "Running" | "Tracing" | "Alive" | "Moving" => ("busy", "●"),
         "Finished" | "Succeeded" | "Healthy" | "Ready" => ("good", "✓"),
-        "Errored" | "Failed" | "Faulty" | "Lost" | "Unreachable" => ("bad", "✕"),
-        "Aborted" | "PartiallySucceeded" | "Stale" | "Dead" => ("warn", "!"),
+        "Errored" | "Failed" | "Faulty" | "Lost" | "Unreachable" | "Stalled" => ("bad", "✕"),
+        "Aborted" | "PartiallySucceeded" | "Stale" | "Dead" | "Slow" => ("warn", "!"),
         _ => ("idle", "○"),
     };
     html! { span.badge.(class) { span aria-hidden="true" { (sign) } " " (state) } }

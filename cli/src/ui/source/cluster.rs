@@ -131,7 +131,12 @@ impl ClusterSource {
     pub async fn runs(&self, query: &Query) -> anyhow::Result<Listing<RunRow>> {
         let has_status = |run: &TrainingRun| {
             query.status.is_empty()
-                || run.status.as_ref().is_some_and(|s| s.state.to_string() == query.status)
+                || run.status.as_ref().is_some_and(|s| {
+                    s.state.to_string() == query.status
+                        || s.progress
+                            .as_ref()
+                            .is_some_and(|progress| progress.state.to_string() == query.status)
+                })
         };
         let Listing { namespace, total, items } = self.list(query, has_status).await?;
         let is_on_gpus = |run: &&TrainingRun| {
@@ -179,13 +184,15 @@ impl ClusterSource {
         let mut run: TrainingRun = call(self.api(namespace).get(name)).await?;
         run.metadata.managed_fields = None;
         let status = run.status.clone().unwrap_or_default();
-        let (mut live, mut live_error) = (None, None);
+        let (mut live, mut live_error, mut steps) = (None, None, None);
         if status.state == RunState::Running {
             let target = Target {
                 workload: Some(Workload { kind: "TrainingRun".into(), name: name.into() }),
                 ..Target::default()
             };
-            (live, live_error) = split(self.gateway(namespace).await.live(&target).await);
+            let gateway = self.gateway(namespace).await;
+            let (figures, history) = tokio::join!(gateway.live(&target), gateway.steps(&target));
+            ((live, live_error), steps) = (split(figures), history.ok());
         }
         let history = self.history.lock().await.record(&run.uid().unwrap_or_default(), live.as_ref());
         let query = Query { namespace: Some(namespace.into()), ..Query::default() };
@@ -194,10 +201,11 @@ impl ClusterSource {
         requests.retain(|request| {
             let Target { pod, workload, .. } = &request.spec.target;
             status.traces.contains(&request.name_any())
+                || workload.as_ref().is_some_and(|workload| workload.name == name)
                 || ((pod, workload) == (&own.pod, &own.workload)
                     && request.creation_timestamp() >= run.creation_timestamp())
         });
-        Ok(RunModel { run, live, live_error, history, requests })
+        Ok(RunModel { run, live, live_error, history, steps, requests })
     }
 
     /// Makes a request for a run from the form, and submits it.

@@ -7,6 +7,7 @@ mod capturing;
 mod effect;
 mod ending;
 mod inspecting;
+mod length;
 mod machine;
 mod moment;
 mod ordering;

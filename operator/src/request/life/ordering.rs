@@ -3,15 +3,18 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use gputrace_api::trigger::TRIGGER_LABEL;
 use gputrace_api::{Mode, Phase};
 use gputrace_protocol::limits::MAX_ATTEMPTS;
 use gputrace_protocol::plan::Extent;
+use gputrace_protocol::storage::Description;
 use gputrace_protocol::{CaptureKind, Failure, Order, Purpose, Window};
+use kube::ResourceExt;
 
 use super::effect::Effect;
-use super::inspecting;
 use super::moment::{Moment, Transition};
 use super::stage::Stage;
+use super::{inspecting, length};
 use crate::policy::OnDelete;
 use crate::request::plan::{Findings, Pick};
 use crate::request::status::{count_processes, some_of, warn};
@@ -30,6 +33,7 @@ pub fn wait(mut moment: Moment<'_>, awaited: Failure, effects: Vec<Effect>, paus
 pub fn commit(mut moment: Moment<'_>, findings: Findings, extent: Extent) -> Transition {
     let is_trace = moment.spec().mode.is_trace();
     let verb = if is_trace { "Tracing" } else { "Inspecting" };
+    (moment.status.length, moment.status.length_reason) = length::describe(&moment, &findings, extent);
     let status = &mut moment.status;
     (status.phase, status.reason) = (Phase::Tracing, None);
     status.attempt += 1;
@@ -82,6 +86,12 @@ pub fn empty_order(moment: &Moment<'_>) -> Order {
         request: moment.reference(),
         namespace_uid: moment.facts.namespace_uid.map(Into::into),
         erase_with_request: moment.facts.on_delete == OnDelete::EraseTraces,
+        description: Description {
+            target: moment.status.target.clone(),
+            job: moment.status.job.clone(),
+            length: moment.status.length.clone(),
+            trigger: moment.facts.request.labels().get(TRIGGER_LABEL).cloned().unwrap_or_default(),
+        },
         kind: if spec.mode.is_trace() { CaptureKind::Trace } else { CaptureKind::Inspection },
         inspection: None,
         attempt: moment.status.attempt,

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use gputrace_protocol::limits::DEFAULT_DURATION;
+use gputrace_protocol::limits::{DEFAULT_DURATION, DEFAULT_GPU_DURATION};
 use gputrace_protocol::plan::{self, Extent, Goal, Length, Plan, Wish};
 use gputrace_protocol::{Failure, Order, Purpose, Reason, RecordOptions, Sampling, since};
 
@@ -61,12 +61,18 @@ fn wish(moment: &Moment<'_>, findings: &Findings) -> Wish {
     let default = findings
         .default_duration
         .unwrap_or_else(|| plan::default_duration(findings.picks.iter().map(|pick| &pick.process)));
+    let time_left = moment.deadline().map_or(spec.timeout(), |deadline| since(moment.now, deadline));
+    let longest_default = (time_left.saturating_sub(ATTEMPT_OVERHEAD) / 2).max(DEFAULT_GPU_DURATION);
+    let longest_default = findings.default_duration.unwrap_or(longest_default);
     let (length, warmup) = match spec.length() {
         gputrace_api::Length::Steps(count) => (Length::Steps(count), None),
         gputrace_api::Length::Time { duration, warmup } => (
             match spec.duration {
                 Some(_) => Length::Exactly(duration),
-                None => Length::AtMost(default.min(moment.facts.policy.max_duration.into())),
+                // A short timeout that was enough for the least default must stay enough.
+                None => {
+                    Length::AtMost(default.min(longest_default).min(moment.facts.policy.max_duration.into()))
+                }
             },
             spec.warmup.map(|_| warmup).or(findings.default_warmup),
         ),
@@ -78,7 +84,7 @@ fn wish(moment: &Moment<'_>, findings: &Findings) -> Wish {
         ignore_headroom: spec.ignore_headroom,
         is_one_job: is_one_job(&findings.picks, findings.same_owner),
         attempt: moment.status.attempt + 1,
-        time_left: moment.deadline().map_or(spec.timeout(), |deadline| since(moment.now, deadline)),
+        time_left,
     }
 }
 

@@ -66,6 +66,9 @@ fn resolve(moment: Moment<'_>) -> Transition {
 }
 
 pub fn after_resolving(mut moment: Moment<'_>, resolved: Resolved) -> Transition {
+    if moment.status.job.is_empty() {
+        moment.status.job.clone_from(&resolved.job);
+    }
     let target = &moment.spec().target;
     if resolved.suspended && has_stored_traces(&moment.status) {
         return ending::finish_settled(moment);

@@ -16,4 +16,5 @@ mod runs;
 mod soak;
 mod throttling;
 mod uninstall;
+mod watching;
 mod why;

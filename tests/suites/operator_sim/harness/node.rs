@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::time::Duration;
 
+use gputrace_protocol::pace::Pace;
 use gputrace_protocol::storage::TRACE;
 use gputrace_protocol::{
     Candidate, Capability, Failure, NodeEntry, Order, PodRef, ProcessRef, Purpose, Reason, RequestRef,
@@ -116,6 +117,8 @@ pub struct Node {
     tombstones: HashSet<String>,
     pub disk: Disk,
     pub roster: Roster,
+    /// What it reports of each of its pods, again and again.
+    pub pace: Option<Pace>,
     /// Traces go no further than this state, until a test clears it.
     pub pause_at: Option<TraceState>,
     /// The agent cannot write its entries into a status, until a test clears it.

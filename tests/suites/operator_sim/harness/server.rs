@@ -11,9 +11,11 @@ use gputrace_protocol::calls::{
     self, AssignLogs, Call, FindFolders, ListFolders, ListOpenOrders, ListProcesses, PlaceOrder, ReadLive,
     TakeSurvey, Withdraw,
 };
+use gputrace_protocol::pace::Pace;
 use gputrace_protocol::storage::Fetch;
 use gputrace_protocol::{
     Assignment, Event, Live, NodeEntry, ProcessInfo, ProcessList, ProcessListRequest, Purpose, RequestRef,
+    RosterPod,
 };
 use jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
@@ -31,6 +33,7 @@ use super::node::{Node, Release};
 
 /// How long a process stays in each state of a trace.
 const STEP: Duration = Duration::from_millis(250);
+const PACE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What a test and a running agent share.
 pub struct Shared {
@@ -182,6 +185,14 @@ pub async fn run_traces(shared: Arc<Shared>, client: Client) {
                 roster = node.roster.clone();
                 shared.announce(Event::Roster(roster.clone()));
             }
+            if let Some(pace) = &node.pace {
+                let of_pod = |pod: &RosterPod| Pace {
+                    namespace: pod.namespace.clone(),
+                    pod: pod.name.clone(),
+                    ..pace.clone()
+                };
+                shared.announce(Event::Paces { pods: node.roster.pods.values().map(of_pod).collect() });
+            }
             if std::mem::replace(&mut open_orders, node.open_orders().len()) > open_orders {
                 shared.announce(Event::Processes);
             }
@@ -190,7 +201,9 @@ pub async fn run_traces(shared: Arc<Shared>, client: Client) {
             changed.map(|(_, capture)| (capture.order.clone(), capture.entry.clone())).collect()
         };
         if changed.is_empty() && open_orders == 0 {
-            shared.node_changed.notified().await;
+            let pause =
+                if shared.node.lock().pace.is_some() { PACE_INTERVAL } else { Duration::from_hours(1) };
+            let _ = tokio::time::timeout(pause, shared.node_changed.notified()).await;
         }
         for (order, entry) in changed {
             if order.purpose == Purpose::BatchedTrace {

@@ -1,4 +1,4 @@
-//! Creates a request's Events in the background, so that a slow API server does not hold up a trace.
+//! Creates Events in the background, so that a slow API server does not hold up a trace.
 //!
 //! kube's `Recorder` would keep each Event in memory for minutes, and would take a second warning
 //! for a repeat of the first.
@@ -6,15 +6,15 @@
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use gputrace_api::GpuTraceRequest;
 use gputrace_protocol::clip;
 use gputrace_protocol::storage::short;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::api::events::v1::Event;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::PostParams;
 use kube::core::ObjectMeta;
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Api, Client, ResourceExt};
 use tokio::sync::mpsc;
 
 use crate::identity;
@@ -32,6 +32,7 @@ pub enum Severity {
     Warning,
 }
 
+#[derive(Clone)]
 pub struct Events(mpsc::Sender<Event>);
 
 impl Events {
@@ -54,25 +55,28 @@ impl Events {
         )
     }
 
-    pub fn record(&self, request: &GpuTraceRequest, severity: Severity, reason: &str, note: &str) {
+    pub fn record(&self, object: ObjectReference, severity: Severity, reason: &str, note: &str) {
         let event = Event {
             metadata: ObjectMeta {
-                namespace: request.namespace(),
-                generate_name: Some(format!("{}-", short(&request.name_any()))),
+                namespace: object.namespace.clone(),
+                generate_name: Some(format!(
+                    "{}-",
+                    short(object.name.as_deref().unwrap_or_default()).trim_end_matches(['-', '.'])
+                )),
                 ..ObjectMeta::default()
             },
             type_: Some(severity.to_string()),
             reason: Some(reason.to_owned()),
             note: Some(clip(note, MAX_NOTE)),
             action: Some("Trace".to_owned()),
-            regarding: Some(request.object_ref(&())),
+            regarding: Some(object),
             event_time: Some(MicroTime(Timestamp::now())),
             reporting_controller: Some(identity::NAME.to_owned()),
             reporting_instance: Some(identity::NAME.to_owned()),
             ..Event::default()
         };
         if self.0.try_send(event).is_err() {
-            tracing::debug!(request = request.name_any(), "too many Events wait; dropping one");
+            tracing::debug!(reason, "too many Events wait; dropping one");
         }
     }
 }
