@@ -4,7 +4,8 @@
 #   bench.sh [PART]    the default is all of them
 #
 # The parts: daemon, cost, price, latency, share, size, stragglers, dashboard, analysis, verdicts, drops,
-# why [hangs|stragglers|healthy|cost|frameworks], and scale NODES RANKS PODS.
+# why [hangs|stragglers|healthy|cost|frameworks], watch [steps|hangs|slowdowns|healthy|cost], and
+# scale NODES RANKS PODS.
 # DYNOLOG names a dynolog binary to measure beside the agent.
 set -euo pipefail
 export GPUTRACE_PROFILE=release
@@ -14,6 +15,7 @@ cd "$ROOT"
 
 LAB=$ROOT/scripts/cluster/lab.sh
 WHY_PARTS=(hangs stragglers healthy cost frameworks)
+WATCH_PARTS=(steps hangs slowdowns healthy cost)
 
 # on_cluster PART [--bare]
 on_cluster() {
@@ -59,6 +61,12 @@ bench_why() {
             *) (on_cluster "why-$part" --bare) ;;
         esac
     done
+}
+
+bench_watch() {
+    (($#)) || set -- "${WATCH_PARTS[@]}"
+    local part
+    for part; do (on_cluster "watch-$part" --bare); done
 }
 
 bench_dashboard() {
@@ -108,6 +116,7 @@ else
     (bench_size)
     (bench_stragglers)
     (bench_why "${WHY_PARTS[@]}")
+    (bench_watch "${WATCH_PARTS[@]}")
     (bench_dashboard)
     (bench_analysis)
     (bench_verdicts)

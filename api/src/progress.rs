@@ -96,7 +96,7 @@ pub struct Capture {
     pub since: Option<Time>,
     /// When the trigger fired.
     pub time: Time,
-    /// True while the stall or the slowdown lasts. The trigger does not fire for it again.
+    /// True while the stall or the slowdown lasts, and if the run ended in it. The trigger does not fire for it again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ongoing: bool,
     /// The number of the run's attempt.

@@ -12,10 +12,15 @@ pub fn megabytes(pid: impl std::fmt::Display, field: &str) -> f64 {
     f64::from(status_field(format!("/proc/{pid}/status"), field)) * 1024.0 / 1e6
 }
 
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    f64::midpoint(values[(values.len() - 1) / 2], values[values.len() / 2])
+}
+
 /// The median, with the least and the most.
 pub fn spread(mut values: Vec<f64>, unit: &str) -> String {
     values.sort_by(f64::total_cmp);
-    let median = f64::midpoint(values[(values.len() - 1) / 2], values[values.len() / 2]);
+    let median = median(values.clone());
     format!(
         "median {median:.2} {unit} ({:.2} to {:.2}, n={})",
         values[0],

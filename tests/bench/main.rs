@@ -10,6 +10,7 @@ mod share;
 mod size;
 mod stragglers;
 mod trainer;
+mod watching;
 mod why;
 
 fn main() {
@@ -25,6 +26,11 @@ fn main() {
         ["why-stragglers"] => why::stragglers(),
         ["why-healthy"] => why::healthy(),
         ["why-cost"] => why::cost(),
+        ["watch-steps"] => watching::steps(),
+        ["watch-hangs"] => watching::hangs(),
+        ["watch-slowdowns"] => watching::slowdowns(),
+        ["watch-healthy"] => watching::healthy(),
+        ["watch-cost"] => watching::cost(),
         ["dashboard"] => dashboard::run(),
         ["daemon"] => daemon::run(),
         ["floor"] => daemon::floor(),

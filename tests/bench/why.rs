@@ -63,10 +63,6 @@ fn why(team: &Sandbox) -> (Value, f64) {
     )
 }
 
-fn with(variables: &[(&str, &str)]) -> Value {
-    json!({"env": variables.iter().map(|(name, value)| json!({"name": name, "value": value})).collect::<Vec<_>>()})
-}
-
 pub fn hangs() {
     let samples = std::env::var_os("GPUTRACE_TEST_TRACES")
         .map(|traces| PathBuf::from(traces).join("../cases/jobs/hangs.py"));
@@ -113,7 +109,7 @@ fn score_hangs(script: &Path, cases: &[Case]) {
 
 pub fn stragglers() {
     let (team, mut times) = (Sandbox::for_pods(), Vec::new());
-    let job = ForkedJob::start(&team, "stuck.py", "directed", with(&[("STEP_MS", "100")]));
+    let job = ForkedJob::start(&team, "stuck.py", "directed", ForkedJob::with(&[("STEP_MS", "100")]));
     for percent in [25, 10] {
         let mut is_right = |trial: &usize| {
             let (rank, place) = (i64::try_from(trial % 4).unwrap(), ["data", "forward", "log"][trial % 3]);
@@ -148,7 +144,7 @@ pub fn healthy() {
     ];
     for (title, case, variables, trials) in moving.into_iter().chain(pauses) {
         let team = Sandbox::for_pods();
-        ForkedJob::start(&team, "stuck.py", case, with(&variables));
+        ForkedJob::start(&team, "stuck.py", case, ForkedJob::with(&variables));
         let reports: Vec<_> = (0..trials).map(|_| why(&team).0).collect();
         let hung = reports.iter().filter(|report| report["hang"].is_object()).count();
         let blamed: Vec<_> = reports.iter().filter(|report| report["stragglers"] != json!([])).collect();
@@ -166,7 +162,7 @@ pub fn cost() {
         [("that waits for a device", ("STEP_MS", "40")), ("that keeps every core busy", ("COMPUTE", "60"))]
     {
         let team = Sandbox::for_pods();
-        let job = ForkedJob::start(&team, "stuck.py", "directed", with(&[variable]));
+        let job = ForkedJob::start(&team, "stuck.py", "directed", ForkedJob::with(&[variable]));
         let (mut whole_requests, mut sampling_only, mut cores) = (Vec::new(), Vec::new(), Vec::new());
         for _ in 0..COST_ROUNDS {
             let folder = tempfile::tempdir().unwrap();

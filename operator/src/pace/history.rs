@@ -30,6 +30,8 @@ const STALL_STEPS: f64 = 3.0;
 const STALL_PAUSES: f64 = 1.5;
 /// No shorter pause bears on a stall, which takes 5 s at least.
 const SHORTEST_PAUSE_SECONDS: f64 = 3.0;
+/// An operator that was frozen first reads old reports as if they were new. So they must agree for this long.
+const CONFIRMATION: Duration = Duration::from_secs(2);
 const PAUSE_MEMORY: Duration = Duration::from_hours(24);
 
 struct Point {
@@ -54,6 +56,8 @@ pub struct History {
     longest_pause: Option<KnownPause>,
     reading: Reading,
     read: Timestamp,
+    /// When each of the latest readings was taken, and when by it the last collective was. The oldest first.
+    last_calls: VecDeque<(Timestamp, Timestamp)>,
 }
 
 impl History {
@@ -80,6 +84,10 @@ impl History {
 
     pub fn record(&mut self, reading: Reading, now: Timestamp) {
         (self.reading, self.read) = (reading, now);
+        self.last_calls.extend(reading.silent_seconds.map(|silent| (now, before(now, silent))));
+        while self.last_calls.get(1).is_some_and(|&(read, _)| since(read, now) >= CONFIRMATION) {
+            self.last_calls.pop_front();
+        }
         self.note_pause(&reading, now);
         self.last_traced = if reading.is_traced { Some(now) } else { self.last_traced };
         let Some(step_seconds) = reading.step_seconds else { return };
@@ -169,7 +177,8 @@ impl History {
 
     /// Whether a collective was issued after this time.
     pub fn has_moved_since(&self, time: Timestamp) -> bool {
-        self.reading.silent_seconds.is_some_and(|silent| before(self.read, silent) > time)
+        self.last_calls.front().is_some_and(|&(read, _)| since(read, self.read) >= CONFIRMATION)
+            && self.last_calls.iter().all(|&(_, last_call)| last_call > time)
     }
 
     /// When the run began to be this much slower than its baseline, if it has been so for this long.

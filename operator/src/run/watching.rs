@@ -51,7 +51,6 @@ impl Watcher {
         let mut figures = Figures::default();
         match status.attempts.last().filter(|_| status.state == RunState::Running) {
             None => {
-                status.captures.iter_mut().for_each(|capture| capture.ongoing = false);
                 pace::end(&mut status.progress, now);
                 self.reviewer.forget(namespace, name);
             }

@@ -64,6 +64,11 @@ impl<'a> ForkedJob<'a> {
         Self { team, pods }
     }
 
+    /// The part of a container that sets these variables.
+    pub fn with(variables: &[(&str, &str)]) -> Value {
+        json!({"env": variables.iter().map(|(name, value)| json!({"name": name, "value": value})).collect::<Vec<_>>()})
+    }
+
     /// Tells the ranks to lose time, as in `2 data 25`: the rank or `all`, the place, and the percent of a step.
     pub fn direct(&self, order: &str) {
         for pod in &self.pods {

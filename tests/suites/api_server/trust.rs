@@ -91,7 +91,8 @@ fn each_role_has_what_it_needs_and_no_more() {
         (&agent, "get secrets", false),
         (&agent, "patch pods", false),
         (&operator, "get secrets", false),
-        (&operator, "create gtr", false),
+        (&operator, "patch gtr", false),
+        (&operator, "patch gputracetriggers", false),
         (&operator, "patch gpunodes --all-namespaces", false),
     ] {
         let answer = team.kubectl(&format!("auth can-i {action} --as={user}")).attempt();

@@ -1,36 +1,39 @@
 //! Triggers, on runs whose agents report made-up steps.
 
+use std::time::Duration;
+
 use gputrace_api::Phase;
 use gputrace_api::progress::ProgressState::{self, Moving, Stalled};
 use gputrace_api::run::TrainingRunStatus;
 use gputrace_protocol::pace::{NoStep, Pace};
-use gputrace_tests::{Sandbox, until};
+use gputrace_tests::{Sandbox, api, until};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
+use crate::harness::agent::Agent;
+use crate::harness::node::Release;
 use crate::harness::operator::Operator;
 use crate::harness::team::Team;
 
-/// The workers began an hour ago, so that a silence of minutes lies within their attempt.
+/// A Job of two pods. Its workers began an hour ago, so that a silence of minutes lies within their attempt.
 fn training() -> Team {
-    let team = Team::on_nodes(2);
-    report(&team, 0.0);
-    for agent in &team.agents {
+    let mut team = Team::on_nodes(0);
+    let pod = json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "main", "image": "none"}]}});
+    let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "train"}, "spec": {"template": pod}});
+    let uid = team.sandbox.apply(&job).json()["metadata"]["uid"].take();
+    let owner = json!({"metadata": {"ownerReferences": [{"apiVersion": "batch/v1", "kind": "Job", "name": "train", "uid": uid}]}});
+    for rank in 0..2 {
+        let agent = Agent::new(&format!("{}-node-{rank}", team.namespace()), Release::Current);
+        team.add_pod(&agent, &format!("trainer-{rank}"), [rank]);
+        api::merge_patch(&format!("/api/v1/namespaces/{}/pods/trainer-{rank}", team.namespace()), &owner);
         for member in agent.node().roster.pods.values_mut().flat_map(|pod| &mut pod.members) {
-            member
-                .worker
-                .start_time
-                .iter_mut()
-                .for_each(|start| start.0 -= std::time::Duration::from_hours(1));
+            member.worker.start_time.iter_mut().for_each(|start| start.0 -= Duration::from_hours(1));
         }
+        team.agents.push(agent);
     }
-    let is_old = |status: &TrainingRunStatus| {
-        status
-            .start_time
-            .as_ref()
-            .is_some_and(|start| start.0.duration_until(jiff::Timestamp::now()).as_mins() > 30)
-    };
-    team.sandbox.run_when("train", is_old);
+    report(&team, 0.0);
+    team.agents.iter().for_each(Agent::start);
+    team.sandbox.run_when("train", |status| status.worker_count == 2);
     until_state(&team, Moving);
     team
 }
@@ -60,30 +63,13 @@ fn trigger_when(team: &Team, pointer: &str, words: &str) -> Value {
 }
 
 #[test]
-fn one_stall_makes_one_request_across_a_frozen_leader_and_a_crash() {
-    let mut operator = Operator::exclusive(&[]);
-    let team = training();
-    add_trigger(&team, json!({}));
-    trigger_when(&team, "/watched/0", "train");
-    let mut frozen = operator.freeze();
-    report(&team, 600.0);
-    operator.start();
-    team.sandbox.run_when("train", |status| !status.captures.is_empty());
-    operator.kill();
-    frozen.signal(Signal::SIGCONT);
-    operator.start();
-    until("the end of the old leader", || frozen.has_exited().then_some(()));
-    team.sandbox.run_when("train", |status| status.captures[0].phase == Some(Phase::Succeeded));
-    report(&team, 0.0);
-    let status = until_state(&team, Moving);
-    assert_eq!((status.capture_count, status.captures[0].ongoing), (1, false));
-    assert_eq!((team.sandbox.statuses().len(), team.times_traced()), (1, vec![1, 1]));
-}
-
-#[test]
 fn a_trigger_reaches_only_its_own_runs_and_says_which_it_cannot_watch() {
     let _operator = Operator::shared(&[]);
     let (team, neighbour, unselected) = (training(), training(), training());
+    let blind = Team::on_nodes(1);
+    blind.agents[0].node().pace = Some(Pace { no_step: Some(NoStep::RecorderOff), ..Pace::default() });
+    add_trigger(&blind, json!({}));
+    trigger_when(&blind, "/unwatched/0/message", "TORCH_NCCL_TRACE_BUFFER_SIZE");
     add_trigger(&team, json!({"selector": {"matchLabels": {"job": "train"}}, "cooldown": "1h"}));
     add_trigger(&unselected, json!({"selector": {"matchLabels": {"job": "other"}}}));
     trigger_when(&unselected, "/message", "No running run matches");
@@ -100,35 +86,58 @@ fn a_trigger_reaches_only_its_own_runs_and_says_which_it_cannot_watch() {
     until_state(&team, Moving);
     report(&team, 600.0);
     trigger_when(&team, "/heldBack/0/message", "Its cooldown lasts until");
-    let off = Pace { no_step: Some(NoStep::RecorderOff), ..Pace::default() };
-    team.agents.iter().for_each(|agent| agent.node().pace = Some(off.clone()));
-    trigger_when(&team, "/unwatched/0/message", "TORCH_NCCL_TRACE_BUFFER_SIZE");
 }
 
-#[test]
-fn a_pause_and_a_budget_hold_a_trigger_back_and_the_charts_trigger_needs_no_object() {
-    let mut operator = Operator::exclusive(&["--paused", "--inspect-stalls-after=1m"]);
-    let (team, other) = (training(), training());
-    add_trigger(&team, json!({}));
-    report(&team, 600.0);
-    let paused = trigger_when(&team, "/heldBack/0/message", "paused all tracing");
-    assert_eq!(
-        (paused["conditions"][0]["status"].as_str(), team.sandbox.statuses().len()),
-        (Some("True"), 0)
-    );
+/// These have the operator to themselves, so `make test-long` runs them.
+mod long {
+    use super::*;
 
-    operator.restart_with(&["--inspect-stalls-after=1m", "--max-triggered-per-namespace=1"]);
-    report(&other, 600.0);
-    let triggers = |team: &Team| -> Vec<_> {
-        let status = team
-            .sandbox
-            .run_when("train", |status| status.captures.first().is_some_and(|first| first.phase.is_some()));
-        status.captures.into_iter().map(|capture| capture.trigger).collect()
-    };
-    assert_eq!([&team, &other].map(triggers), [["watch"], ["gputrace-stall"]]);
-    report(&team, 0.0);
-    until_state(&team, Moving);
-    report(&team, 600.0);
-    trigger_when(&team, "/heldBack/0/message", "triggers.maxPerNamespacePerHour");
-    assert_eq!(team.sandbox.statuses().len(), 1);
+    #[test]
+    fn one_stall_makes_one_request_across_a_frozen_leader_and_a_crash() {
+        let mut operator = Operator::exclusive(&[]);
+        let team = training();
+        add_trigger(&team, json!({}));
+        trigger_when(&team, "/watched/0", "train");
+        let mut frozen = operator.freeze();
+        report(&team, 600.0);
+        operator.start();
+        team.sandbox.run_when("train", |status| !status.captures.is_empty());
+        operator.kill();
+        frozen.signal(Signal::SIGCONT);
+        operator.start();
+        until("the end of the old leader", || frozen.has_exited().then_some(()));
+        team.sandbox.run_when("train", |status| status.captures[0].phase == Some(Phase::Succeeded));
+        report(&team, 0.0);
+        let status = until_state(&team, Moving);
+        assert_eq!((status.capture_count, status.captures[0].ongoing), (1, false), "{:?}", status.captures);
+        assert_eq!((team.sandbox.statuses().len(), team.times_traced()), (1, vec![1, 1]));
+    }
+
+    #[test]
+    fn a_pause_and_a_budget_hold_a_trigger_back_and_the_charts_trigger_needs_no_object() {
+        let mut operator = Operator::exclusive(&["--paused", "--inspect-stalls-after=1m"]);
+        let (team, other) = (training(), training());
+        add_trigger(&team, json!({}));
+        report(&team, 600.0);
+        let paused = trigger_when(&team, "/heldBack/0/message", "paused all tracing");
+        assert_eq!(
+            (paused["conditions"][0]["status"].as_str(), team.sandbox.statuses().len()),
+            (Some("True"), 0)
+        );
+
+        operator.restart_with(&["--inspect-stalls-after=1m", "--max-triggered-per-namespace=1"]);
+        report(&other, 600.0);
+        let triggers = |team: &Team| -> Vec<_> {
+            let status = team.sandbox.run_when("train", |status| {
+                status.captures.first().is_some_and(|first| first.phase.is_some())
+            });
+            status.captures.into_iter().map(|capture| capture.trigger).collect()
+        };
+        assert_eq!([&team, &other].map(triggers), [["watch"], ["gputrace-stall"]]);
+        report(&team, 0.0);
+        until_state(&team, Moving);
+        report(&team, 600.0);
+        trigger_when(&team, "/heldBack/0/message", "triggers.maxPerNamespacePerHour");
+        assert_eq!(team.sandbox.statuses().len(), 1);
+    }
 }

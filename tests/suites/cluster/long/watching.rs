@@ -13,7 +13,7 @@ fn traceable(step_millis: &str) -> Value {
         ("KINETO_CONFIG", "/workloads/libkineto.conf"),
         ("EXEC_RANKS", "1"),
     ];
-    json!({"env": variables.map(|(name, value)| json!({"name": name, "value": value}))})
+    ForkedJob::with(&variables)
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn a_trace_with_no_flag_holds_six_long_steps_and_names_the_slow_rank_and_its_lin
 }
 
 #[test]
-fn a_schedule_reports_a_regression_with_its_line_and_keeps_few_requests() {
+fn a_schedule_reports_a_regression_with_its_cause_and_keeps_few_requests() {
     let team = Sandbox::for_pods();
     let job = ForkedJob::start(&team, "paced.py", "ddp", traceable("200"));
     team.apply(&Sandbox::trigger(
@@ -61,7 +61,7 @@ fn a_schedule_reports_a_regression_with_its_line_and_keeps_few_requests() {
             > 50
     };
     let status = team.run_when("stuck", is_doubled);
-    assert!(status.verdict.contains("paced.py:"), "{status:?}");
+    assert!(status.verdict.contains("own code rose"), "{status:?}");
     until("an Event", || team.kubectl("events").run().contains("Regressed").then_some(()));
     until("the deletion", || (team.statuses().len() == 1).then_some(()));
 }

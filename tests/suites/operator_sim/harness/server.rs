@@ -9,13 +9,13 @@ use futures::{StreamExt, stream};
 use gputrace_api::GpuTraceRequest;
 use gputrace_protocol::calls::{
     self, AssignLogs, Call, FindFolders, ListFolders, ListOpenOrders, ListProcesses, PlaceOrder, ReadLive,
-    TakeSurvey, Withdraw,
+    TakeInspectionSurvey, TakeSurvey, Withdraw,
 };
 use gputrace_protocol::pace::Pace;
 use gputrace_protocol::storage::Fetch;
 use gputrace_protocol::{
-    Assignment, Event, Live, NodeEntry, ProcessInfo, ProcessList, ProcessListRequest, Purpose, RequestRef,
-    RosterPod,
+    Assignment, Event, Live, NodeEntry, Problem, ProcessInfo, ProcessList, ProcessListRequest, Purpose,
+    Reason, RequestRef, RosterPod, Survey,
 };
 use jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
@@ -63,6 +63,11 @@ impl Shared {
     fn answer(&self, name: &str, body: Value) -> Response {
         match name {
             TakeSurvey::NAME => self.typed::<TakeSurvey>(body, |node, question| node.survey(&question)),
+            TakeInspectionSurvey::NAME => self.typed::<TakeInspectionSurvey>(body, |node, question| {
+                let failure = Reason::InspectionDisabled.because("A simulated agent inspects nothing");
+                let problems = vec![Problem { pod: String::new(), failure, passing: false }];
+                Survey { candidates: Vec::new(), problems, ..node.survey(&question) }
+            }),
             PlaceOrder::NAME => self.typed::<PlaceOrder>(body, Node::admit),
             Withdraw::NAME => self.typed::<Withdraw>(body, |node, withdrawal| node.withdraw(&withdrawal)),
             ListProcesses::NAME => self.typed::<ListProcesses>(body, list_processes),
