@@ -14,6 +14,8 @@ pub struct Pace {
     pub no_step: Option<NoStep>,
     /// It changes with each step.
     pub steps: u64,
+    /// It grows when steps are measured in another way, as when training begins after an evaluation.
+    pub phase: u32,
     /// The time since the last collective of any of its workers.
     pub silent_seconds: Option<f64>,
     /// The longest silence that has ended within the last day.

@@ -71,6 +71,7 @@ pub fn pace_of(answers: &[Answer], unanswered: NoStep) -> Pace {
         step_seconds,
         no_step: step_seconds.is_none().then(|| answers.iter().map(why).min().unwrap_or(unanswered)),
         steps: steps.iter().map(|step| step.count).max().unwrap_or(0),
+        phase: steps.iter().map(|step| step.phase).max().unwrap_or(0),
         silent_seconds: beats().map(|beat| beat.silent_seconds).reduce(f64::min),
         longest_pause: longest_pause
             .map(|pause| Pause { seconds: pause.seconds, age_seconds: pause.age_seconds }),

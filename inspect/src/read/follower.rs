@@ -60,6 +60,7 @@ struct Follower {
     tail: Tail,
     tracker: Tracker,
     looks: u64,
+    is_forbidden: bool,
 }
 
 impl Follower {
@@ -73,10 +74,11 @@ impl Follower {
             self.looks.is_power_of_two() && self.looks > 8
         };
         if is_search_due && self.tracker.heartbeat(0).is_none() {
-            if target.is_forbidden() {
-                return Err(NoHeartbeat::Unreadable);
-            }
+            self.is_forbidden = target.is_forbidden();
             self.roots = find_variables(target).recorders.or(self.roots);
+        }
+        if self.is_forbidden {
+            return Err(NoHeartbeat::Unreadable);
         }
         let roots = self.roots.as_ref().ok_or(NoHeartbeat::RecorderNotFound)?;
         let new = self.tail.read(roots, &target).map_err(|why| match why {

@@ -8,7 +8,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::memory::{Memory, word};
 
-/// Parts of the names of the functions and files that clip gradients in PyTorch and Megatron, and of the
+/// Parts of the names of the functions that clip gradients in PyTorch and Megatron, and of the
 /// function that steps the optimizer in DeepSpeed.
 const OPTIMIZER_STEP_NAMES: [&str; 2] = ["clip_grad", "_take_model_step"];
 /// A part of the names of the functions with which both versions of FSDP gather parameters.
@@ -18,6 +18,7 @@ const FRAMES: u64 = 8;
 const FRAME_SIZE: usize = 16;
 const MAX_FRAMES: usize = 48;
 /// A code object has the pointer to its function's name at the first of these up to Python 3.10, and then at the second.
+/// The first then has its file's name.
 const NAME_POINTERS: [u64; 2] = [112, 120];
 /// In a string object: its length, and where its letters begin from Python 3.12 on. Before, they begin 8 bytes later.
 const STRING_LENGTH: u64 = 16;
@@ -64,7 +65,8 @@ fn identify(memory: &impl Memory, code: u64) -> Option<Caller> {
         let bytes = memory.bytes(string.checked_add(STRING_LETTERS)?, usize::try_from(length + 8).ok()?)?;
         Some(String::from_utf8_lossy(&bytes).into_owned())
     };
-    let names: String = NAME_POINTERS.into_iter().filter_map(text).collect();
+    let names: String =
+        NAME_POINTERS.into_iter().filter_map(text).filter(|text| !text.contains(".py")).collect();
     if OPTIMIZER_STEP_NAMES.iter().any(|name| names.contains(name)) {
         Some(Caller::OptimizerStep)
     } else {

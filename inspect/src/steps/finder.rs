@@ -16,6 +16,8 @@ use crate::history::seconds_between;
 const SMALL_ELEMENTS: u64 = 64;
 /// A reduction that is smaller than its group's largest by this factor may be an evaluation's metric.
 const GRADIENT_SIZE_RANGE: u64 = 32;
+/// The same for a group's largest against the largest of all groups, which can be one of activations.
+const GROUP_SIZE_RANGE: u64 = 256;
 /// A kind recurs once it has come at the same distance this often.
 const LEAST_REPEATS: usize = 2;
 /// The distances that decide whether a kind recurs.
@@ -33,6 +35,13 @@ pub struct Kind {
     /// A layer's parameters were gathered just before. In a backward pass of FSDP over identical layers,
     /// either the first or the last reduction differs from the rest in this.
     follows_gather: bool,
+}
+
+impl Kind {
+    /// Whether both are of the same size class and group, or of the same place in the optimizer's step.
+    pub fn is_related_to(self, other: Self) -> bool {
+        self.family == other.family
+    }
 }
 
 /// The kinds whose calls are counted together.
@@ -132,10 +141,12 @@ impl Finder {
             .kinds
             .iter()
             .any(|(kind, calls)| matches!(kind.family, Family::Large { .. }) && calls.len() > LEAST_REPEATS);
+        let largest_of_all = by_family.values().flatten().map(|found| found.kind.elements).max()?;
         let marks = by_family.into_iter().filter_map(|(family, kinds)| {
             let largest = kinds.iter().map(|found| found.kind.elements).max()?;
             let least = match family {
                 Family::Small { .. } if has_large => return None,
+                Family::Large { .. } if largest < largest_of_all / GROUP_SIZE_RANGE => return None,
                 Family::Small { .. } => largest,
                 Family::Large { .. } | Family::OptimizerStep { .. } => largest / GRADIENT_SIZE_RANGE,
             };

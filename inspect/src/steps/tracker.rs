@@ -43,6 +43,9 @@ pub struct Step {
     pub count: u64,
     /// False for an estimate from the first few steps.
     pub is_certain: bool,
+    /// How often another sort of call has taken over as the mark, as when training begins after an evaluation.
+    /// Steps from before that cannot be compared with later ones.
+    pub phase: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -57,6 +60,7 @@ pub struct Tracker {
     finder: Finder,
     mark: Option<Kind>,
     chosen_us: i64,
+    phase: u32,
     step: Option<Step>,
     last_step_us: i64,
     first_call_us: Option<i64>,
@@ -84,7 +88,11 @@ impl Tracker {
         }
         let is_certain = self.step.is_some_and(|step| step.is_certain);
         if !is_certain || seconds_between(self.chosen_us, newest).abs() >= CHOICE_INTERVAL_SECONDS {
-            (self.mark, self.chosen_us) = (self.finder.choose_mark().or(self.mark), newest);
+            let mark = self.finder.choose_mark().or(self.mark);
+            if is_certain && mark.zip(self.mark).is_some_and(|(new, old)| !new.is_related_to(old)) {
+                (self.phase, self.step, self.loop_began_us) = (self.phase.saturating_add(1), None, None);
+            }
+            (self.mark, self.chosen_us) = (mark, newest);
         }
         self.step = self.measure(newest).or(self.step);
     }
@@ -114,8 +122,8 @@ impl Tracker {
                 && age >= CERTAIN_SECONDS
                 && (age >= SETTLING_SECONDS || !self.finder.may_have_a_rarer_mark(mark));
         self.last_step_us = last_end;
-        self.loop_began_us.get_or_insert(first_start);
-        (seconds > 0.0).then_some(Step { seconds, count: earlier.count + new, is_certain })
+        self.loop_began_us = self.loop_began_us.or(is_certain.then_some(first_start));
+        (seconds > 0.0).then_some(Step { seconds, count: earlier.count + new, is_certain, phase: self.phase })
     }
 
     /// None before the first call.

@@ -78,6 +78,16 @@ fn the_step_is_found_in_each_shape_of_job_whatever_else_it_does() {
 }
 
 #[test]
+fn an_evaluations_own_reductions_are_not_the_step_of_training() {
+    let (step, counts) = ([(500, 0, Reduction, 6_000_000)], [(0, 1, Reduction, 1000)]);
+    assert_step("counts for each class", &step, &[(20, &counts)]);
+    let validation = vec![(30, 0, Reduction, 1); 600];
+    let beats = follow([validation, vec![(40_000, 0, Other, 1)], step.repeat(60)].concat());
+    let (step, pause) = beats.last().map(|last| (last.step.unwrap(), last.longest_pause)).unwrap();
+    assert_eq!((Some(step.seconds), step.phase, pause), (Some(0.5), 1, None));
+}
+
+#[test]
 fn frequent_checkpoints_are_not_taken_for_steps() {
     let step = [(100, 0, Reduction, 9000)];
     assert_step("with a barrier", &step, &[(8, &[(500, 0, Barrier, 1)])]);

@@ -16,8 +16,8 @@ const MAX_POINTS: usize = 1000;
 const INHERITED_POINTS: usize = 100;
 /// A step up to this many times the baseline is usual.
 const USUAL: f64 = 1.05;
-/// A run that has been slower for this long has a new baseline.
-const NEW_NORMAL_AFTER: Duration = Duration::from_hours(1);
+/// A run that has been slower for this long has a new baseline. It is twice the longest that a trigger can wait.
+const NEW_NORMAL_AFTER: Duration = Duration::from_hours(2);
 
 #[derive(Default)]
 pub struct Baseline {

@@ -28,6 +28,9 @@ const TRACE_SHADOW: Duration = Duration::from_secs(10);
 /// A silence is a stall only after this many steps, and this many times the longest known pause.
 const STALL_STEPS: f64 = 3.0;
 const STALL_PAUSES: f64 = 1.5;
+/// NCCL ends a hung job after 10 minutes by default. So past this time, a long pause gets only the smaller margin.
+const BEFORE_TIMEOUT_SECONDS: f64 = 480.0;
+const STALL_LONG_PAUSES: f64 = 1.1;
 /// No shorter pause bears on a stall, which takes 5 s at least.
 const SHORTEST_PAUSE_SECONDS: f64 = 3.0;
 /// An operator that was frozen first reads old reports as if they were new. So they must agree for this long.
@@ -51,6 +54,7 @@ pub struct History {
     /// The latest step that is known, also from an earlier operator.
     last_step_seconds: Option<f64>,
     steps_at_last_point: u64,
+    phase: Option<u32>,
     last_traced: Option<Timestamp>,
     /// It outlives the attempt, since the next one saves the same checkpoints.
     longest_pause: Option<KnownPause>,
@@ -91,6 +95,9 @@ impl History {
         self.note_pause(&reading, now);
         self.last_traced = if reading.is_traced { Some(now) } else { self.last_traced };
         let Some(step_seconds) = reading.step_seconds else { return };
+        if self.phase.replace(reading.phase).is_some_and(|earlier| earlier < reading.phase) {
+            (self.points, self.baseline) = Default::default();
+        }
         let gap = self.points.front().map(|last| since(last.time, now));
         let is_slowed_by_us = self.last_traced.is_some_and(|traced| since(traced, now) < TRACE_SHADOW);
         if is_slowed_by_us && self.last_step_seconds.is_some()
@@ -168,8 +175,8 @@ impl History {
     pub fn stall(&self, lasting: Duration) -> Option<Timestamp> {
         let pause =
             self.longest_pause.as_ref().map_or(0.0, |pause| seconds(pause.seconds.saturating_mul(1_000_000)));
-        let patience =
-            lasting.as_secs_f64().max(self.last_step_seconds? * STALL_STEPS).max(pause * STALL_PAUSES);
+        let after_pause = (pause * STALL_PAUSES).min(BEFORE_TIMEOUT_SECONDS).max(pause * STALL_LONG_PAUSES);
+        let patience = lasting.as_secs_f64().max(self.last_step_seconds? * STALL_STEPS).max(after_pause);
         let silent = self.reading.silent_seconds.filter(|&silent| silent >= patience)?;
         // Workers that outlive a restart are silent while the new ones start.
         Some(before(self.read, silent)).filter(|&began| began >= self.attempt_start)

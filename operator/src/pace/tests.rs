@@ -1,5 +1,8 @@
 use gputrace_api::progress::ProgressState::{self, Moving, Slow, Stalled, Unknown};
 
+use gputrace_protocol::pace::Pace;
+
+use super::reading::Reading;
 use super::simulation::Doing::{self, Evaluating, Silent, Starting, Stepping, Traced, Unreachable};
 use super::simulation::Simulation;
 
@@ -32,13 +35,13 @@ fn a_steady_run_is_written_at_its_start_and_then_never() {
 }
 
 #[test]
-fn a_young_runs_slowdown_keeps_its_baseline_for_an_hour_also_across_a_restart() {
+fn a_young_runs_slowdown_keeps_its_baseline_for_two_hours_also_across_a_restart() {
     let run = &mut Simulation::default();
     live(run, &[(Stepping(1.0), 12), (Stepping(1.25), 1800)]);
     assert_eq!(states(run), [(1, Moving), (13, Slow)]);
     assert_eq!(run.progress.as_ref().unwrap().message, "A step takes 25% longer than its baseline.");
     run.restart_operator();
-    assert_eq!(live(run, &[(Unreachable, 10), (Stepping(1.25), 1700)]), 0);
+    assert_eq!(live(run, &[(Unreachable, 10), (Stepping(1.25), 5300)]), 0);
     live(run, &[(Stepping(1.25), 200)]);
     assert_eq!((states(run)[2].1, run.progress.as_ref().unwrap().baseline_us), (Moving, Some(1_250_000)));
 }
@@ -61,6 +64,21 @@ fn a_stall_dates_from_the_last_collective_and_a_pause_that_was_seen_before_is_no
     assert_eq!(states(run)[3..], [(81, Unknown), (181, Moving)]);
     live(run, &[(Silent, 1)]);
     assert_eq!(states(run)[5], (200, Stalled));
+}
+
+#[test]
+fn one_long_pause_does_not_hide_a_hang_until_the_job_is_killed() {
+    let run = &mut Simulation::default();
+    live(run, &[(Stepping(1.0), 20), (Silent, 420), (Stepping(1.0), 20), (Silent, 480)]);
+    assert_eq!(states(run)[3], (460, Stalled));
+}
+
+#[test]
+fn workers_that_outlive_a_restart_give_the_new_attempt_no_step() {
+    let old = Pace { step_seconds: Some(1.0), silent_seconds: Some(40.0), ..Pace::default() };
+    let new = Pace { silent_seconds: Some(1.0), ..Pace::default() };
+    let step = |age| Reading::of(&[&old, &new], std::time::Duration::from_secs(age)).step_seconds;
+    assert_eq!([30, 50].map(step), [None, Some(1.0)]);
 }
 
 #[test]

@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use gputrace_api::progress::ProgressState;
 use gputrace_api::run::{RunState, TrainingRunStatus as Status};
+use gputrace_protocol::since;
 use jiff::Timestamp;
 use kube::runtime::reflector::{ObjectRef, Store};
 
@@ -55,14 +57,15 @@ impl Watcher {
                 self.reviewer.forget(namespace, name);
             }
             Some(attempt) => {
+                let start = attempt.start_time.as_ref().map_or(now, |time| time.0);
                 let mut by_node = HashMap::<_, BTreeSet<_>>::new();
                 for worker in attempt.workers.iter().filter(|worker| worker.alive) {
                     by_node.entry(worker.node.as_str()).or_default().insert(worker.pod.as_str());
                 }
                 let pods = by_node.values().flatten().filter_map(|pod| self.resolver.pod(namespace, pod));
-                let (pods, reading): (Vec<_>, _) = (pods.collect(), self.read(namespace, &by_node));
+                let (pods, reading): (Vec<_>, _) =
+                    (pods.collect(), self.read(namespace, &by_node, since(start, now)));
 
-                let start = attempt.start_time.as_ref().map_or(now, |time| time.0);
                 watched.history.take_if(|history| history.attempt != attempt.number);
                 let resume = || History::resume(status.progress.as_ref(), attempt.number, start, now);
                 let history = watched.history.get_or_insert_with(resume);
@@ -103,13 +106,18 @@ impl Watcher {
     }
 
     /// Reads what each node has last said of these pods.
-    fn read(&self, namespace: &str, by_node: &HashMap<&str, BTreeSet<&str>>) -> Reading {
+    fn read(
+        &self,
+        namespace: &str,
+        by_node: &HashMap<&str, BTreeSet<&str>>,
+        attempt_age: Duration,
+    ) -> Reading {
         let reports: Vec<_> =
             by_node.iter().filter_map(|(node, pods)| Some((self.agents.paces(node)?, pods))).collect();
         let own = reports.iter().flat_map(|(paces, pods)| {
             paces.iter().filter(|pace| pace.namespace == namespace && pods.contains(pace.pod.as_str()))
         });
-        Reading::of(&own.collect::<Vec<_>>())
+        Reading::of(&own.collect::<Vec<_>>(), attempt_age)
     }
 
     /// The kinds of the verdicts that are new since the last look, and the number of new regressions.

@@ -12,6 +12,8 @@ use kube::{Resource, ResourceExt};
 
 /// The name of the trigger that the chart can put on every namespace. It is no object.
 pub const BUILT_IN: &str = "gputrace-stall";
+/// Below NCCL's timeout, so that a firing for a first checkpoint does not hide a hang just after it.
+const BUILT_IN_COOLDOWN: Duration = Duration::from_mins(5);
 /// A request must outlive its end by this many seconds, or its verdict could not be read.
 const LEAST_TIME_TO_LIVE: u32 = 60;
 
@@ -55,7 +57,11 @@ impl Rule {
         let when = When { stalled_for: Some(stalled_for), ..When::default() };
         Self::of(&GpuTraceTrigger::new(
             BUILT_IN,
-            GpuTraceTriggerSpec { when, ..GpuTraceTriggerSpec::default() },
+            GpuTraceTriggerSpec {
+                when,
+                cooldown: Some(BUILT_IN_COOLDOWN.into()),
+                ..GpuTraceTriggerSpec::default()
+            },
         ))
     }
 

@@ -31,9 +31,9 @@ pub fn steps(model: &RunModel, status: &Status) -> Markup {
         .filter_map(|request| Some((request.creation_timestamp()?.0, request.spec.mode)));
     let captures = status.captures.iter().map(|capture| (capture.time.0, capture.mode));
     let marks: Vec<_> = requests.chain(captures).map(|(time, mode)| (time.as_second(), mode)).collect();
-    let mut svg = String::new();
+    let (mut svg, last) = (String::new(), if status.end_time.is_some() { "end" } else { "now" });
     let baseline = progress.baseline_us.map(|micros| micros as f64 / 1e6);
-    let is_drawn = !lines.is_empty() && draw(&mut svg, &lines, baseline, &marks, end).is_ok();
+    let is_drawn = !lines.is_empty() && draw(&mut svg, &lines, baseline, &marks, (end, last)).is_ok();
     html! {
         figure #steps {
             figcaption {
@@ -76,12 +76,13 @@ fn of_changes(progress: &Progress, end: i64) -> Vec<Line> {
         .collect()
 }
 
+/// The axis ends at `end`, and `last` is its label there.
 fn draw(
     svg: &mut String,
     lines: &[Line],
     baseline: Option<f64>,
     marks: &[(i64, Mode)],
-    end: i64,
+    (end, last): (i64, &str),
 ) -> Result<(), Box<dyn std::error::Error>> {
     let points = || lines.iter().flatten();
     let end = points().map(|point| point.0).fold(end, i64::max);
@@ -98,7 +99,7 @@ fn draw(
     let mut builder = ChartBuilder::on(&root);
     builder.margin(8).margin_right(22).x_label_area_size(18).y_label_area_size(62);
     let mut chart = builder.build_cartesian_2d(left..0.0, 0.0..top)?;
-    let across = |x: &f64| if *x > -0.5 { "end".to_owned() } else { format!("{} {name}", x.round() as i64) };
+    let across = |x: &f64| if *x > -0.5 { last.to_owned() } else { format!("{} {name}", x.round() as i64) };
     let up = |y: &f64| if *y > 0.0 { spoken_step(*y) } else { "0".to_owned() };
     let mut mesh = chart.configure_mesh();
     mesh.x_labels(6).y_labels(4).max_light_lines(0).disable_x_mesh().set_all_tick_mark_size(3);
