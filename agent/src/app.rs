@@ -276,8 +276,9 @@ impl Sweeper {
             self.meters.read(&self.workers.roster());
             self.node.sweep(|uid| self.status_writer.is_written(uid))?;
             let catalog = &self.node.store.catalog;
-            let times =
-                [catalog.keeps_since(), catalog.keeps_automatic_since()].map(|time| Some(MicroTime(time)));
+            let (since, automatic) = (catalog.keeps_since(), catalog.keeps_automatic_since());
+            // The first release's CRD would refuse the second field, and its operator makes no automatic requests.
+            let times = [Some(MicroTime(since)), (automatic > since).then_some(MicroTime(automatic))];
             self.status.send_if_modified(|status| {
                 let before = [status.keeps_since.take(), status.keeps_automatic_since.take()];
                 [status.keeps_since, status.keeps_automatic_since] = times.clone();

@@ -42,7 +42,7 @@ pub struct GpuNodeStatus {
     /// bucket or deleted with its request. Older ones have expired.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keeps_since: Option<MicroTime>,
-    /// The same for the requests that triggers made, whose traces expire first.
+    /// The same for the requests that triggers made, whose traces expire first. Absent while it is the same.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keeps_automatic_since: Option<MicroTime>,
 }

@@ -194,7 +194,9 @@ spec:
                     type: string
                 type: object
               keepsAutomaticSince:
-                description: The same for the requests that triggers made, whose traces expire first.
+                description: >-
+                  The same for the requests that triggers made, whose traces expire first. Absent
+                  while it is the same.
                 format: date-time
                 type: string
               keepsSince:

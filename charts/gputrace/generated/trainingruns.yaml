@@ -258,8 +258,8 @@ spec:
                       type: integer
                     ongoing:
                       description: >-
-                        True while the stall or the slowdown lasts. The trigger does not fire for it
-                        again.
+                        True while the stall or the slowdown lasts, and if the run ended in it. The
+                        trigger does not fire for it again.
                       type: boolean
                     phase:
                       description: >-

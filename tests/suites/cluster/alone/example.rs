@@ -107,7 +107,11 @@ fn in_the_browser(user: &User) {
     browser.until_shown("Compared with");
     browser.click("Runs");
     browser.click("example-train");
-    browser.until_shown("Ranks by CPU");
+    browser.until_shown("The dashed line is the baseline");
+    let labels = browser
+        .eval("[...document.querySelectorAll('#steps svg text')].map((text) => text.textContent.trim())");
+    assert!(labels.as_array().unwrap().contains(&json!("T")), "{labels}");
+    browser.look("steps");
     browser.click("Why");
     browser.until_shown("Flame graph");
     let verdict = browser.eval("document.querySelector('.gputrace-report h1').innerText");
