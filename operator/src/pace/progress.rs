@@ -61,10 +61,7 @@ pub fn update(
             "No worker issues collectives. `kubectl gputrace why` says where it stands.".into()
         }
         (State::Slow, Some((step, baseline))) => {
-            format!(
-                "A step takes {}% longer than its baseline.",
-                (step - baseline).max(0) * 100 / baseline.max(1)
-            )
+            format!("The run is {}% slower than usual.", (step - baseline).max(0) * 100 / baseline.max(1))
         }
         _ => String::new(),
     };

@@ -39,7 +39,7 @@ fn a_young_runs_slowdown_keeps_its_baseline_for_two_hours_also_across_a_restart(
     let run = &mut Simulation::default();
     live(run, &[(Stepping(1.0), 12), (Stepping(1.25), 1800)]);
     assert_eq!(states(run), [(1, Moving), (13, Slow)]);
-    assert_eq!(run.progress.as_ref().unwrap().message, "A step takes 25% longer than its baseline.");
+    assert_eq!(run.progress.as_ref().unwrap().message, "The run is 25% slower than usual.");
     run.restart_operator();
     assert_eq!(live(run, &[(Unreachable, 10), (Stepping(1.25), 5300)]), 0);
     live(run, &[(Stepping(1.25), 200)]);
