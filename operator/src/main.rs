@@ -17,6 +17,7 @@ mod run;
 mod settings;
 mod target;
 mod trigger;
+mod trigger_limits;
 
 use std::process::ExitCode;
 

@@ -1,7 +1,7 @@
 //! The command line.
 
 use crate::policy::{OnDelete, Policy};
-use crate::trigger::TriggerLimits;
+use crate::trigger_limits::TriggerLimits;
 
 /// Sends each `GpuTraceRequest` to the agents on its target's nodes, and writes its status.
 #[derive(clap::Parser, Debug)]

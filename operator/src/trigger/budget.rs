@@ -6,7 +6,7 @@ use gputrace_api::progress::Cause;
 use gputrace_protocol::since;
 use jiff::Timestamp;
 
-use super::limits::TriggerLimits;
+use crate::trigger_limits::TriggerLimits;
 
 const PERIOD: Duration = Duration::from_hours(1);
 

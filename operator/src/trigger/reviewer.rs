@@ -16,12 +16,12 @@ use parking_lot::Mutex;
 use super::board::{Board, RunNotes, Standing};
 use super::budget::Budget;
 use super::decision::{Decision, close_incidents, decide};
-use super::limits::TriggerLimits;
 use super::rule::{BUILT_IN, Rule};
 use crate::cached_request::CachedRequest;
 use crate::pace::{History, micros, whole_seconds};
 use crate::policy::Policy;
 use crate::target::Pod;
+use crate::trigger_limits::TriggerLimits;
 
 const MAX_CAPTURES: usize = 20;
 /// Past that many, only those stay that a trigger still needs, and no more than this.

@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 use super::budget::Budget;
 use super::comparison::compare;
 use super::decision::{Decision, close_incidents, decide};
-use super::limits::TriggerLimits;
 use super::reviewer::{new_capture, trim};
 use super::rule::Rule;
 use crate::pace::simulation::Doing::{self, Evaluating, Silent, Starting, Stepping, Unreachable};
 use crate::pace::simulation::Simulation;
+use crate::trigger_limits::TriggerLimits;
 
 struct Watched {
     rule: Rule,

@@ -76,6 +76,7 @@ impl Rig {
             request: request(uid),
             namespace_uid: Some("n1".into()),
             erase_with_request: true,
+            description: gputrace_protocol::storage::Description::default(),
             kind: CaptureKind::Trace,
             attempt,
             purpose: Purpose::Trace,
