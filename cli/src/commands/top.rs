@@ -49,6 +49,8 @@ struct RunProgress {
     name: String,
     workload: String,
     progress: Progress,
+    #[serde(skip)]
+    pods: HashSet<String>,
 }
 
 /// The runs that these workers belong to. The figures are worth showing without them.
@@ -57,7 +59,8 @@ async fn runs_of(cluster: &Cluster, live: &Live) -> Vec<RunProgress> {
     let of_workers = |run: TrainingRun| {
         let (name, status) = (run.name_any(), run.status?);
         status.attempts.last()?.workers.iter().find(|worker| shown.contains(&(&worker.node, &worker.id)))?;
-        Some(RunProgress { name, workload: run.spec.workload.to_string(), progress: status.progress? })
+        let pods = status.attempts.last()?.workers.iter().map(|worker| worker.pod.clone()).collect();
+        Some(RunProgress { name, pods, workload: run.spec.workload.to_string(), progress: status.progress? })
     };
     newest_first(&cluster.api(), None).await.into_iter().flatten().filter_map(of_workers).collect()
 }
@@ -108,6 +111,7 @@ impl Top {
             let each = |figure: fn(&GpuShare) -> String| {
                 joined(&live.gpu_shares.iter().map(figure).collect::<Vec<_>>())
             };
+            let pace = runs.iter().find(|run| run.pods.contains(&live.worker.pod)).map(|run| &run.progress);
             vec![
                 or_dash(live.worker.rank),
                 live.worker.pod.clone(),
@@ -118,6 +122,8 @@ impl Top {
                 each(|gpu| percent(gpu.utilization_percent)),
                 each(|gpu| or_dash(gpu.own_memory_bytes.map(HumanBytes))),
                 or_dash(live.step_seconds.map(spoken_step)),
+                or_dash(pace.and_then(|pace| pace.baseline_us).map(progress::step)),
+                or_dash(pace.map(progress::state)),
                 live.worker.node.clone(),
                 each(|gpu| or_dash(gpu.temperature_celsius.map(|degrees| format!("{degrees}C")))),
                 if live.outliers.is_empty() {
@@ -135,13 +141,10 @@ impl Top {
             .take(MAX_GAPS)
             .map(|gap| printable(&format!("no figures: {}", describe_missing(gap))) + "\n")
             .collect();
-        lines.extend(runs.iter().map(|run| {
-            printable(&format!("{}: {}", run.workload, progress::sentences(&run.progress))) + "\n"
-        }));
         lines.extend(workers.is_empty().then(|| "No worker runs here.\n".to_owned()));
         lines.concat()
             + &self.output.table(
-                "RANK,POD,PID,CPU,MEMORY,GPU,GPU USE,GPU MEMORY,STEP,+NODE,+TEMPERATURE,OUTLIER",
+                "RANK,POD,PID,CPU,MEMORY,GPU,GPU USE,GPU MEMORY,STEP,BASELINE,PROGRESS,+NODE,+TEMPERATURE,OUTLIER",
                 workers.into_iter().map(row),
             )
     }

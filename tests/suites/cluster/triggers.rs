@@ -23,7 +23,7 @@ fn a_trigger_puts_the_line_of_a_hang_into_the_run_and_it_outlives_pods_and_reque
     until("the trigger's status", || {
         (team.kubectl("get gtt/watch").json()["status"]["watched"] == json!([run])).then_some(())
     });
-    assert!(user.plugin("top job/stuck").run().contains("job/stuck: "));
+    assert!(user.plugin("top job/stuck").run().contains("Moving for "));
 
     job.direct("2 hang 1");
     let script = repository().join("tests/workloads/paced.py");
