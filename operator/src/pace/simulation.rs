@@ -19,6 +19,8 @@ pub enum Doing {
     /// It issues collectives, and takes no step.
     Evaluating,
     Silent,
+    /// It is silent, and the operator reads a report from before that.
+    Misreported,
     /// It steps, and no agent reports.
     Unreachable,
 }
@@ -38,7 +40,8 @@ impl Simulation {
         let agents = &mut self.agents;
         let silent = agents.silent_seconds.unwrap_or(0.0);
         agents.is_traced = matches!(doing, Doing::Traced(_));
-        agents.silent_seconds = Some(if matches!(doing, Doing::Silent) { silent + 1.0 } else { 0.0 });
+        agents.silent_seconds =
+            Some(if matches!(doing, Doing::Silent | Doing::Misreported) { silent + 1.0 } else { 0.0 });
         if let Doing::Stepping(seconds) | Doing::Traced(seconds) = doing {
             (agents.step_seconds, agents.steps) = (Some(seconds), agents.steps + 1);
             if agents.longest_pause.is_none_or(|pause| pause.seconds < silent) {
@@ -50,6 +53,7 @@ impl Simulation {
                 *agents = Reading { no_step: Some(NoStep::NoGradients), ..Reading::default() };
                 Reading { silent_seconds: Some(1000.0), ..*agents }
             }
+            Doing::Misreported => Reading { silent_seconds: Some(0.0), no_step: None, ..*agents },
             Doing::Unreachable => Reading::default(),
             _ => Reading { no_step: None, ..*agents },
         };

@@ -63,7 +63,7 @@ fn a_hang_fires_once_however_long_it_lasts_and_whoever_restarts() {
 fn one_old_report_of_a_moving_run_does_not_end_a_stall() {
     let watched = &mut Watched::by(&json!({"when": {"stalledFor": "10s"}, "cooldown": "0s"}));
     assert_eq!(
-        watched.live(&[(Stepping(0.5), 20), (Silent, 15), (Evaluating, 1), (Silent, 15)]),
+        watched.live(&[(Stepping(0.5), 20), (Silent, 15), (Doing::Misreported, 1), (Silent, 15)]),
         [(30, Stall)]
     );
 }
