@@ -3,6 +3,7 @@
 mod agents;
 mod app;
 mod cached_request;
+mod conditions;
 mod events;
 mod gateway;
 mod identity;

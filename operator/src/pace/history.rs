@@ -6,6 +6,7 @@ use std::time::Duration;
 use gputrace_analysis::statistics::median;
 use gputrace_api::progress::{KnownPause, Progress, ProgressState};
 use gputrace_api::trigger::LONGEST_HOLD;
+use gputrace_protocol::pace::Pace;
 use gputrace_protocol::since;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -60,25 +61,22 @@ pub struct History {
     longest_pause: Option<KnownPause>,
     reading: Reading,
     read: Timestamp,
+    /// When the run was last watched, or else when this history began.
+    last_watched: Timestamp,
     /// When each of the latest readings was taken, and when by it the last collective was. The oldest first.
     last_calls: VecDeque<(Timestamp, Timestamp)>,
 }
 
 impl History {
     /// Begins an attempt's history with what the run's status says. That is all that a new leader has.
-    pub fn resume(
-        progress: Option<&Progress>,
-        attempt: i64,
-        attempt_start: Timestamp,
-        now: Timestamp,
-    ) -> Self {
+    pub fn resume(progress: Option<&Progress>, attempt: i64, now: Timestamp) -> Self {
         let own = progress.filter(|progress| progress.attempt == attempt);
         let slow_since =
             own.filter(|own| own.state == ProgressState::Slow).and_then(|own| own.since.as_ref());
         let inherit = |micros| Baseline::inherit(seconds(micros), slow_since.map_or(now, |time| time.0));
         Self {
             attempt,
-            attempt_start,
+            last_watched: now,
             baseline: own.and_then(|own| own.baseline_us).map(inherit).unwrap_or_default(),
             last_step_seconds: own.and_then(|own| own.step_us).map(seconds),
             longest_pause: progress.and_then(|progress| progress.longest_pause.clone()),
@@ -86,13 +84,23 @@ impl History {
         }
     }
 
-    pub fn record(&mut self, reading: Reading, now: Timestamp) {
-        (self.reading, self.read) = (reading, now);
+    /// Takes what the agents have last said of the run's pods. The attempt's start moves back when an agent
+    /// reports an older worker.
+    pub fn record(&mut self, pods: &[&Pace], attempt_start: Timestamp, now: Timestamp) {
+        let reading = Reading::of(pods, since(attempt_start, now));
+        (self.reading, self.read, self.attempt_start) = (reading, now, attempt_start);
         self.last_calls.extend(reading.silent_seconds.map(|silent| (now, before(now, silent))));
         while self.last_calls.get(1).is_some_and(|&(read, _)| since(read, now) >= CONFIRMATION) {
             self.last_calls.pop_front();
         }
         self.note_pause(&reading, now);
+        self.note_step(&reading, now);
+        if self.is_watched() {
+            self.last_watched = now;
+        }
+    }
+
+    fn note_step(&mut self, reading: &Reading, now: Timestamp) {
         self.last_traced = if reading.is_traced { Some(now) } else { self.last_traced };
         let Some(step_seconds) = reading.step_seconds else { return };
         if self.phase.replace(reading.phase).is_some_and(|earlier| earlier < reading.phase) {
@@ -163,23 +171,27 @@ impl History {
         self.last_step_seconds.is_some() && self.reading.silent_seconds.is_some()
     }
 
-    /// By how much the step has lately varied, in percent.
-    pub fn noise_percent(&self) -> Option<f64> {
+    pub fn unwatched_for(&self) -> Duration {
+        since(self.last_watched, self.read)
+    }
+
+    /// By how much the step has lately varied, in percent, rounded up.
+    #[expect(clippy::cast_possible_truncation, reason = "a percent")]
+    pub fn noise_percent(&self) -> Option<i64> {
         let mut steps: Vec<_> = self.latest(NOISE_WINDOW).collect();
         steps.sort_by(f64::total_cmp);
         let [low, middle, high] = [1, 5, 9].map(|tenths| steps.get(steps.len() * tenths / 10));
-        Some(((high? - low?) / middle? * 100.0).max(LEAST_NOISE_PERCENT))
+        Some(((high? - low?) / middle? * 100.0).max(LEAST_NOISE_PERCENT).ceil() as i64)
     }
 
     /// The time of the last collective, if the silence since then has lasted this long and nothing explains it.
     pub fn stall(&self, lasting: Duration) -> Option<Timestamp> {
-        let pause =
-            self.longest_pause.as_ref().map_or(0.0, |pause| seconds(pause.seconds.saturating_mul(1_000_000)));
+        let pause = self.longest_pause.as_ref().map_or(0, |pause| pause.seconds.unsigned_abs());
+        let pause = Duration::from_secs(pause).as_secs_f64();
         let after_pause = (pause * STALL_PAUSES).min(BEFORE_TIMEOUT_SECONDS).max(pause * STALL_LONG_PAUSES);
         let patience = lasting.as_secs_f64().max(self.last_step_seconds? * STALL_STEPS).max(after_pause);
         let silent = self.reading.silent_seconds.filter(|&silent| silent >= patience)?;
-        // Workers that outlive a restart are silent while the new ones start.
-        Some(before(self.read, silent)).filter(|&began| began >= self.attempt_start)
+        Some(before(self.read, silent))
     }
 
     /// Whether a collective was issued after this time.

@@ -11,4 +11,3 @@ mod tests;
 
 pub use self::history::{History, micros, whole_seconds};
 pub use self::progress::{Findings, end, update};
-pub use self::reading::Reading;

@@ -28,18 +28,11 @@ pub struct Findings {
     pub slowdown: Option<Timestamp>,
 }
 
-/// `last_heard` is when the history last had a reading with a collective in it, or else when this operator met the run.
-pub fn update(
-    progress: &mut Option<Progress>,
-    history: &History,
-    findings: Findings,
-    last_heard: Timestamp,
-    now: Timestamp,
-) {
+pub fn update(progress: &mut Option<Progress>, history: &History, findings: Findings, now: Timestamp) {
     let current = progress.as_ref().filter(|progress| progress.attempt == history.attempt);
     let is_cut_off = history.reading().no_step.is_none() && !history.is_watched();
     let keeps_state = current.is_some_and(|current| current.state != State::Unknown) || is_cut_off;
-    if keeps_state && !history.is_watched() && since(last_heard, now) < GRACE {
+    if keeps_state && !history.is_watched() && history.unwatched_for() < GRACE {
         return;
     }
     let (state, began) = judge(current, history, findings, now);

@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use gputrace_api::progress::Progress;
-use gputrace_protocol::pace::{NoStep, Pause};
+use gputrace_protocol::pace::{NoStep, Pace, Pause};
 use jiff::Timestamp;
 
 use super::history::History;
 use super::progress::{Findings, update};
-use super::reading::Reading;
 
 /// What the run does in one second.
 #[derive(Clone, Copy)]
@@ -30,47 +29,43 @@ pub struct Simulation {
     pub history: History,
     pub progress: Option<Progress>,
     pub now: Timestamp,
-    agents: Reading,
-    last_heard: Timestamp,
+    pod: Pace,
+    attempt_start: Timestamp,
 }
 
 impl Simulation {
     pub fn second(&mut self, doing: Doing) {
         self.now += Duration::from_secs(1);
-        let agents = &mut self.agents;
-        let silent = agents.silent_seconds.unwrap_or(0.0);
-        agents.is_traced = matches!(doing, Doing::Traced(_));
-        agents.silent_seconds =
+        let pod = &mut self.pod;
+        let silent = pod.silent_seconds.unwrap_or(0.0);
+        pod.is_traced = matches!(doing, Doing::Traced(_));
+        pod.silent_seconds =
             Some(if matches!(doing, Doing::Silent | Doing::Misreported) { silent + 1.0 } else { 0.0 });
         if let Doing::Stepping(seconds) | Doing::Traced(seconds) = doing {
-            (agents.step_seconds, agents.steps) = (Some(seconds), agents.steps + 1);
-            if agents.longest_pause.is_none_or(|pause| pause.seconds < silent) {
-                agents.longest_pause = Some(Pause { seconds: silent, age_seconds: 0.0 });
+            (pod.step_seconds, pod.steps) = (Some(seconds), pod.steps + 1);
+            if pod.longest_pause.is_none_or(|pause| pause.seconds < silent) {
+                pod.longest_pause = Some(Pause { seconds: silent, age_seconds: 0.0 });
             }
         }
-        let reading = match doing {
+        let report = match doing {
             Doing::Starting => {
-                *agents = Reading { no_step: Some(NoStep::NoGradients), ..Reading::default() };
-                Reading { silent_seconds: Some(1000.0), ..*agents }
+                *pod = Pace { no_step: Some(NoStep::NoGradients), ..Pace::default() };
+                Some(Pace { silent_seconds: Some(1000.0), ..pod.clone() })
             }
-            Doing::Misreported => Reading { silent_seconds: Some(0.0), no_step: None, ..*agents },
-            Doing::Unreachable => Reading::default(),
-            _ => Reading { no_step: None, ..*agents },
+            Doing::Misreported => Some(Pace { silent_seconds: Some(0.0), no_step: None, ..pod.clone() }),
+            Doing::Unreachable => None,
+            _ => Some(Pace { no_step: None, ..pod.clone() }),
         };
-        self.history.record(reading, self.now);
-        if self.history.is_watched() {
-            self.last_heard = self.now;
-        }
-        update(&mut self.progress, &self.history, Findings::default(), self.last_heard, self.now);
+        self.history.record(report.as_ref().as_slice(), self.attempt_start, self.now);
+        update(&mut self.progress, &self.history, Findings::default(), self.now);
     }
 
     pub fn restart_operator(&mut self) {
-        let (attempt, start) = (self.history.attempt, self.history.attempt_start());
-        self.history = History::resume(self.progress.as_ref(), attempt, start, self.now);
-        self.last_heard = self.now;
+        self.history = History::resume(self.progress.as_ref(), self.history.attempt, self.now);
     }
 
     pub fn restart_attempt(&mut self) {
-        self.history = History::resume(self.progress.as_ref(), self.history.attempt + 1, self.now, self.now);
+        self.attempt_start = self.now;
+        self.history = History::resume(self.progress.as_ref(), self.history.attempt + 1, self.now);
     }
 }

@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use gputrace_api::run::{TrainingRun, TrainingRunStatus as Status};
-use jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 
@@ -43,7 +42,7 @@ impl Written {
 impl ActiveRun {
     pub fn of(run: TrainingRun) -> Self {
         let status = run.status.clone().unwrap_or_default();
-        let watched = Watched::new(Timestamp::now());
+        let watched = Watched::default();
         Self { inherited: Totals::of_partial(&status), status, watched, written: Written::of(run) }
     }
 

@@ -1,6 +1,6 @@
 //! The Prometheus metrics of each run.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,21 +14,10 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use strum::IntoEnumIterator;
 
+use super::figures::Figures;
+
 /// A run's series stay for this long after its end, so that its last counts are scraped.
 const KEEP_FOR: Duration = Duration::from_mins(15);
-
-#[derive(Clone, Debug, Default)]
-pub struct Figures {
-    pub state: ProgressState,
-    pub step_seconds: Option<f64>,
-    pub baseline_seconds: Option<f64>,
-    pub silent_seconds: Option<f64>,
-    pub throttled_share: Option<f64>,
-    pub stalls: u64,
-    pub regressions: u64,
-    /// By the kind of the first finding.
-    pub verdicts: BTreeMap<String, u64>,
-}
 
 /// By namespace and run, each with the time of its last change.
 type ByRun = HashMap<(String, String), (Figures, Instant)>;

@@ -8,6 +8,7 @@ mod census;
 mod controller;
 mod discovery;
 mod ending;
+mod figures;
 mod gpu_logs;
 mod listing;
 mod metrics;

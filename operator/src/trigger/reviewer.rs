@@ -182,7 +182,7 @@ pub(super) fn new_capture(
         pod: String::new(),
         location: String::new(),
         step_us: history.step_seconds().map(micros),
-        noise_percent: history.noise_percent().map(|percent| micros(percent.ceil()) / 1_000_000),
+        noise_percent: history.noise_percent(),
         comparison: None,
     }
 }

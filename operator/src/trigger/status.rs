@@ -6,10 +6,10 @@ use gputrace_analysis::render::counted;
 use gputrace_api::trigger::{Firing, GpuTraceTrigger, GpuTraceTriggerStatus as Status, RunNote};
 use gputrace_protocol::{Failure, Reason};
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 
 use super::board::{RunNotes, Standing};
+use crate::conditions::{Explanation, conditions};
 use crate::pace::whole_seconds;
 
 const MAX_LISTED: usize = 100;
@@ -51,18 +51,7 @@ pub fn status_of(
     let is_refused = refusal.is_some_and(|failure| failure.reason != Reason::Paused);
     let states: &[_] =
         if is_refused { &[("Ready", "False"), ("Stalled", "True")] } else { &[("Ready", "True")] };
-    let condition = |&(kind, state): &(&str, &str)| {
-        let unchanged = old.conditions.iter().find(|old| old.type_ == kind && old.status == state);
-        Condition {
-            type_: kind.to_owned(),
-            status: state.to_owned(),
-            reason: reason.to_owned(),
-            message: message.clone(),
-            last_transition_time: unchanged
-                .map_or(whole_seconds(now), |old| old.last_transition_time.clone()),
-            observed_generation: trigger.metadata.generation,
-        }
-    };
+    let explanation = Explanation { reason, message: &message, generation: trigger.metadata.generation };
     Status {
         observed_generation: trigger.metadata.generation.unwrap_or_default(),
         watched_count: watched.len().try_into().unwrap_or(i64::MAX),
@@ -71,7 +60,7 @@ pub fn status_of(
         unwatched: notes(|standing| standing.unwatched.as_ref()),
         held_back: notes(|standing| standing.held_back.as_ref()),
         last_fired: firing.cloned().or(old.last_fired.clone()),
-        conditions: states.iter().map(condition).collect(),
+        conditions: conditions(states, &explanation, &old.conditions, whole_seconds(now).0),
         message,
     }
 }
