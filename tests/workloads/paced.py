@@ -13,6 +13,7 @@ It obeys the file `slow` in the folder, which holds "RANK WHERE PERCENT". WHERE 
 """
 
 import contextlib
+import functools
 import itertools
 import os
 import sys
@@ -21,6 +22,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from directions import read_delay
 from torch import nn
 
 WORDS, FOLDER = sys.argv[1].split("+"), Path(sys.argv[2])
@@ -30,15 +32,7 @@ PAUSE_SECONDS = float(os.environ.get("PAUSE_SECONDS", "3"))
 PAUSE_EVERY = int(os.environ.get("PAUSE_EVERY", "40"))
 MICRO_BATCHES = 4 if {"accumulate", "clip"} & set(WORDS) else 1
 WIDTH = 64
-
-
-def delay(where):
-    """The seconds that this rank is told to lose at this place."""
-    try:
-        rank, place, percent = (FOLDER / "slow").read_text().split()
-    except (OSError, ValueError):
-        return 0
-    return STEP_SECONDS * float(percent) / 100 if place == where and rank in (str(RANK), "all") else 0
+delay = functools.partial(read_delay, FOLDER, RANK, STEP_SECONDS)
 
 
 def build():

@@ -6,6 +6,7 @@ line that a verdict should name.
 """
 
 import fcntl
+import functools
 import gc
 import itertools
 import multiprocessing
@@ -20,6 +21,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from directions import read_delay
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset
 
@@ -28,15 +30,7 @@ RANK = int(os.environ["RANK"])
 STEP_SECONDS = float(os.environ.get("STEP_MS", "40")) / 1000
 FAULT_STEP = 3 if STEP_SECONDS > 1 else 8
 SECRET = "a-local-secret"
-
-
-def delay(where):
-    """The seconds that this rank is told to lose at this place."""
-    try:
-        rank, place, percent = (FOLDER / "slow").read_text().split()
-    except (OSError, ValueError):
-        return 0
-    return STEP_SECONDS * float(percent) / 100 if place == where and rank in (str(RANK), "all") else 0
+delay = functools.partial(read_delay, FOLDER, RANK, STEP_SECONDS)
 
 
 def read_dead_mount(token=SECRET):
