@@ -40,13 +40,13 @@ pub fn steps(model: &RunModel, status: &Status) -> Markup {
                 h2 { "Step time " (badge(&progress.state.to_string())) }
                 span {
                     (progress::figures(progress)) " " (progress.message)
-                    @if progress.state != ProgressState::Unknown { span.soft { " " (progress.state) " since " (ago(progress.since.clone())) "." } }
+                    @if progress.state != ProgressState::Unknown { span.soft { " " (progress::state(progress)) "." } }
                 }
             }
             @if is_drawn {
                 // It holds only numbers. The tables below list the same requests.
                 div.plot aria-hidden="true" { (PreEscaped(svg)) }
-                p.soft { "The dashed line is the baseline. T marks a trace, and I an inspection. A gap is a time in which no step ended." }
+                p.soft { @if baseline.is_some() { "The dashed line is the baseline. " } "T marks a trace, and I an inspection. A gap is a time in which no step ended." }
             }
         }
     }
