@@ -45,16 +45,15 @@ impl Callers {
         if self.0.len() > MAX_KNOWN_FUNCTIONS {
             self.0.clear();
         }
-        let mut place = DefaultHasher::new();
+        let stack = memory.bytes(begin, length)?;
+        let mut is_wanted =
+            |code| *self.0.entry(code).or_insert_with(|| identify(memory, code)) == Some(wanted);
         // The innermost frame comes first.
-        for frame in memory.bytes(begin, length)?.chunks_exact(FRAME_SIZE) {
-            let code = word(frame, 0)?;
-            frame[..12].hash(&mut place);
-            if *self.0.entry(code).or_insert_with(|| identify(memory, code)) == Some(wanted) {
-                return Some(place.finish());
-            }
-        }
-        None
+        let frames = stack.chunks_exact(FRAME_SIZE);
+        let depth = frames.clone().position(|frame| word(frame, 0).is_some_and(&mut is_wanted))?;
+        let mut place = DefaultHasher::new();
+        frames.take(depth + 1).for_each(|frame| frame[..12].hash(&mut place));
+        Some(place.finish())
     }
 }
 

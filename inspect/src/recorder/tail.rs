@@ -1,6 +1,6 @@
 //! Follows a process's recorders, and reads only the calls that are new since the last look.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::callers::{Caller, Callers};
@@ -15,12 +15,15 @@ const TENSOR_PARALLEL_WORDS: [&str; 2] = ["tp", "tensor"];
 
 /// A norm is one number, or one for each of the model's parameters.
 const MAX_NORM_ELEMENTS: u64 = 16_384;
+const MAX_FSDP_GATHERS: usize = 1024;
 
 #[derive(Default)]
 pub struct Tail {
     /// By a recorder's address, how many of its calls have been read.
     counts: HashMap<u64, u64>,
     callers: Callers,
+    /// The group and size of each gather that FSDP has issued. Most of its calls are these, and a stack costs two reads.
+    fsdp_gathers: HashSet<(u64, u64)>,
 }
 
 #[derive(Debug, Default)]
@@ -63,20 +66,28 @@ impl Tail {
     fn collective(&mut self, memory: &impl Memory, entry: &Entry) -> Collective {
         let mut group = DefaultHasher::new();
         (&entry.backend, &entry.group_name).hash(&mut group);
+        let group = group.finish();
         let elements = entry.shape.iter().fold(1_u64, |all, size| all.saturating_mul(size.unsigned_abs()));
         let operation = match operation(entry) {
             Operation::Reduction if elements <= MAX_NORM_ELEMENTS => self
                 .callers
                 .find(memory, entry.traceback, Caller::OptimizerStep)
                 .map_or(Operation::Reduction, |place| Operation::OptimizerStep { place }),
-            Operation::ParameterGather
-                if self.callers.find(memory, entry.traceback, Caller::Fsdp).is_none() =>
-            {
+            Operation::ParameterGather if !self.is_fsdps(memory, entry, (group, elements)) => {
                 Operation::Other
             }
             operation => operation,
         };
-        Collective { group: group.finish(), operation, elements, issued_us: entry.issued_us }
+        Collective { group, operation, elements, issued_us: entry.issued_us }
+    }
+
+    fn is_fsdps(&mut self, memory: &impl Memory, gather: &Entry, group_and_size: (u64, u64)) -> bool {
+        let is_fsdps = self.fsdp_gathers.contains(&group_and_size)
+            || self.callers.find(memory, gather.traceback, Caller::Fsdp).is_some();
+        if is_fsdps && self.fsdp_gathers.len() < MAX_FSDP_GATHERS {
+            self.fsdp_gathers.insert(group_and_size);
+        }
+        is_fsdps
     }
 }
 
