@@ -27,7 +27,7 @@ pub struct Progress {
     /// The usual step of this attempt, in microseconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub baseline_us: Option<i64>,
-    /// When these figures were taken. They are written again once they are 2% off, at most each minute.
+    /// When these figures were taken. They are written again once they are 2% off, usually at most each minute.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub update_time: Option<Time>,
     /// The number of the attempt that they are of.

@@ -410,8 +410,8 @@ spec:
                     type: integer
                   updateTime:
                     description: >-
-                      When these figures were taken. They are written again once they are 2% off, at
-                      most each minute.
+                      When these figures were taken. They are written again once they are 2% off,
+                      usually at most each minute.
                     format: date-time
                     type: string
                 type: object

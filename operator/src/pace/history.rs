@@ -146,6 +146,11 @@ impl History {
         points.map(|point| point.step_seconds)
     }
 
+    /// Whether the step still rests on less time than it is the median of.
+    pub fn is_young(&self) -> bool {
+        self.latest(RECENT).count() == self.points.len()
+    }
+
     pub fn reading(&self) -> &Reading {
         &self.reading
     }

@@ -16,6 +16,8 @@ const SLOW_AFTER: Duration = Duration::from_secs(30);
 const GRACE: Duration = Duration::from_secs(30);
 /// The figures are written again when they are this many percent off, and at least this old.
 const REFRESHES: [(i64, Duration); 2] = [(2, Duration::from_mins(1)), (10, Duration::from_secs(15))];
+/// The first figures rest on a few steps, so they are corrected sooner.
+const EARLY_REFRESH: (i64, Duration) = (2, Duration::from_secs(5));
 const MAX_CHANGES: usize = 20;
 const NO_AGENT: &str =
     "No agent reports its steps. Its agents cannot be reached, or are of an earlier release.";
@@ -101,8 +103,9 @@ fn is_outdated(progress: &Progress, history: &History, now: Timestamp) -> bool {
     let age = progress.update_time.as_ref().map_or(Duration::MAX, |time| since(time.0, now));
     let figures =
         [(progress.step_us, history.step_seconds()), (progress.baseline_us, history.baseline_seconds())];
+    let refreshes = REFRESHES.into_iter().chain(history.is_young().then_some(EARLY_REFRESH));
     figures.into_iter().any(|(shown, seconds)| match (shown, seconds.map(micros)) {
-        (Some(shown), Some(actual)) => REFRESHES.iter().any(|&(percent, least_age)| {
+        (Some(shown), Some(actual)) => refreshes.clone().any(|(percent, least_age)| {
             age >= least_age && shown.abs_diff(actual).saturating_mul(100) > (actual * percent).unsigned_abs()
         }),
         (shown, actual) => shown.is_some() != actual.is_some(),

@@ -35,6 +35,13 @@ fn a_steady_run_is_written_at_its_start_and_then_never() {
 }
 
 #[test]
+fn the_first_steps_do_not_stay_in_the_status() {
+    let run = &mut Simulation::default();
+    live(run, &[(Stepping(1.06), 10), (Stepping(1.0), 20)]);
+    assert_eq!(run.progress.as_ref().unwrap().step, "1.00s");
+}
+
+#[test]
 fn a_young_runs_slowdown_keeps_its_baseline_for_two_hours_also_across_a_restart() {
     let run = &mut Simulation::default();
     live(run, &[(Stepping(1.0), 12), (Stepping(1.25), 1800)]);
