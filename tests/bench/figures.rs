@@ -28,3 +28,12 @@ pub fn spread(mut values: Vec<f64>, unit: &str) -> String {
         values.len()
     )
 }
+
+/// The mean, and its standard error.
+#[expect(clippy::cast_precision_loss, reason = "a small count")]
+pub fn mean_and_error(values: &[f64]) -> (f64, f64) {
+    let count = values.len() as f64;
+    let mean = values.iter().sum::<f64>() / count;
+    let variance = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0);
+    (mean, (variance / count).sqrt())
+}

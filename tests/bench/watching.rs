@@ -10,7 +10,7 @@ use gputrace_tests::stuck::is_at;
 use gputrace_tests::{Sandbox, repository};
 use serde_json::{Value, json};
 
-use crate::figures::{median, spread};
+use crate::figures::{mean_and_error, median, spread};
 
 const SHAPES: [&str; 8] = [
     "ddp+log+evaluate",
@@ -28,8 +28,10 @@ const SLOW_FOR_SECONDS: u64 = 10;
 const HEALTHY: [&str; 3] =
     ["ddp+log+evaluate+checkpoint", "fsdp+evaluate+checkpoint", "ddp+accumulate+evaluate+checkpoint"];
 const HEALTHY_TIME: Duration = Duration::from_mins(30);
-const COST_ROUNDS: usize = 10;
+const COST_ROUNDS: usize = 20;
 const COST_ROUND: Duration = Duration::from_secs(10);
+/// Agents that were frozen catch up and connect again, which is no part of watching.
+const CATCHING_UP: Duration = Duration::from_secs(3);
 
 fn start<'a>(team: &'a Sandbox, case: &str, variables: &[(&str, &str)]) -> ForkedJob<'a> {
     ForkedJob::start(team, "paced.py", case, ForkedJob::with(variables))
@@ -203,11 +205,12 @@ pub fn cost() {
     };
     let agents: Vec<_> = nodes().iter().map(|node| Process::agent(node)).collect();
     let slowdown = |_| {
+        sleep(CATCHING_UP);
         let (watched, _frozen): (_, Vec<_>) = (round(), agents.iter().map(Process::freeze).collect());
         (watched / round() - 1.0) * 100.0
     };
-    println!(
-        "  a step is longer while it is watched by: {}",
-        spread((0..COST_ROUNDS).map(slowdown).collect(), "%")
-    );
+    let percents: Vec<_> = (0..COST_ROUNDS).map(slowdown).collect();
+    let (mean, error) = mean_and_error(&percents);
+    println!("  a step is longer while it is watched by: {}", spread(percents, "%"));
+    println!("  the mean is {mean:.2}%, with a standard error of {error:.2}");
 }
