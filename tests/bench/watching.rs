@@ -62,11 +62,13 @@ pub fn steps() {
         let job = start(&team, case, &[("STEP_MS", "400"), ("PAUSE_EVERY", "20")]);
         sleep(Duration::from_secs(30));
         let shown = status(&team).progress.and_then(|progress| u32::try_from(progress.step_us?).ok());
-        let (shown, logged) = (f64::from(shown.unwrap_or(0)) / 1e6, median(logged_steps(&team, &job)));
-        println!(
-            "{case}: {shown:.4} s in the status, {logged:.4} s in the log: {:+.1}%",
-            (shown / logged - 1.0) * 100.0
-        );
+        let mut steps = logged_steps(&team, &job);
+        steps.sort_by(f64::total_cmp);
+        let (shown, logged) = (f64::from(shown.unwrap_or(0)) / 1e6, median(steps.clone()));
+        let [error, low, high] = [shown, steps[steps.len() / 4], steps[steps.len() * 3 / 4]]
+            .map(|seconds| (seconds / logged - 1.0) * 100.0);
+        println!("{case}: {shown:.4} s in the status, {logged:.4} s in the log: {error:+.1}%");
+        println!("  half of the {} logged steps lie from {low:+.1}% to {high:+.1}%", steps.len());
     }
 }
 
