@@ -50,6 +50,8 @@ fn start_shells(nodes: &[String]) {
 
 /// A shell command that sees the node's processes, and its files under `/proc/1/root`.
 pub fn on_node(node: &str, script: &str) -> Program {
+    // It starts the shells, if no test has yet.
+    nodes();
     kubectl(&format!("--namespace={TOOLS} exec {node} -- sh -c")).args([script])
 }
 
