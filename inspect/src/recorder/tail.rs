@@ -73,7 +73,7 @@ impl Tail {
                 .callers
                 .find(memory, entry.traceback, Caller::OptimizerStep)
                 .map_or(Operation::Reduction, |place| Operation::OptimizerStep { place }),
-            Operation::ParameterGather if !self.is_fsdps(memory, entry, (group, elements)) => {
+            Operation::ParameterGather if !self.is_by_fsdp(memory, entry, (group, elements)) => {
                 Operation::Other
             }
             operation => operation,
@@ -81,13 +81,15 @@ impl Tail {
         Collective { group, operation, elements, issued_us: entry.issued_us }
     }
 
-    fn is_fsdps(&mut self, memory: &impl Memory, gather: &Entry, group_and_size: (u64, u64)) -> bool {
-        let is_fsdps = self.fsdp_gathers.contains(&group_and_size)
-            || self.callers.find(memory, gather.traceback, Caller::Fsdp).is_some();
-        if is_fsdps && self.fsdp_gathers.len() < MAX_FSDP_GATHERS {
+    fn is_by_fsdp(&mut self, memory: &impl Memory, gather: &Entry, group_and_size: (u64, u64)) -> bool {
+        if self.fsdp_gathers.contains(&group_and_size) {
+            return true;
+        }
+        let is_on_stack = self.callers.find(memory, gather.traceback, Caller::Fsdp).is_some();
+        if is_on_stack && self.fsdp_gathers.len() < MAX_FSDP_GATHERS {
             self.fsdp_gathers.insert(group_and_size);
         }
-        is_fsdps
+        is_on_stack
     }
 }
 
