@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::digest::upgrade::upgraded;
 use crate::evidence::{Evidence, Observation};
-use crate::job::rank::Rank;
+use crate::job::rank::recorded_and_silent;
 use crate::job::review::review;
 use crate::job::split;
 use crate::means::{self, NameList};
@@ -18,6 +18,7 @@ use crate::report::{Finding, Report, TraceReport};
 use crate::text::{clipped, printable};
 
 const MAX_STRAGGLERS: usize = 16;
+const MAX_LISTED_EMPTY: usize = 16;
 
 pub fn analyze(members: &[Member<'_>]) -> Report {
     let digests = members.iter().map(|member| member.digest.map(upgraded)).collect_vec();
@@ -48,9 +49,32 @@ pub fn analyze(members: &[Member<'_>]) -> Report {
     report.stragglers.sort_by(|a, b| b.delay_percent.total_cmp(&a.delay_percent));
     report.verdict = verdict(&worded, &report.jobs);
     report.findings = worded.into_iter().map(|worded| worded.finding).collect();
+    if members.iter().any(is_outline) {
+        list_only_detailed(&mut report, &members);
+    }
     report.top_kernels = means::top(&report.traces, NameList::Kernels);
     report.top_operators = means::top(&report.traces, NameList::Operators);
     report
+}
+
+fn is_outline(member: &Member<'_>) -> bool {
+    member.digest.is_some_and(|digest| digest.outline.is_some())
+}
+
+/// Leaves the outlines, and most members that recorded nothing, out of the report's traces, unless it names them.
+fn list_only_detailed(report: &mut Report, members: &[Member<'_>]) {
+    let whole = members.iter().positions(|member| member.digest.is_some() && !is_outline(member));
+    let empty = members.iter().positions(|member| member.digest.is_none()).take(MAX_LISTED_EMPTY);
+    let stragglers = report.stragglers.iter().map(|straggler| straggler.trace);
+    let highlights = report.highlights.iter().map(|highlight| highlight.trace);
+    let listed =
+        whole.chain(empty).chain(stragglers).chain(highlights).sorted_unstable().dedup().collect_vec();
+    report.traces = listed.iter().map(|&place| std::mem::take(&mut report.traces[place])).collect();
+    report.unlisted_traces = members.len() - listed.len();
+    let stragglers = report.stragglers.iter_mut().map(|straggler| &mut straggler.trace);
+    for trace in stragglers.chain(report.highlights.iter_mut().map(|highlight| &mut highlight.trace)) {
+        *trace = listed.partition_point(|place| place < trace);
+    }
 }
 
 /// What makes the figures moot comes first, then what costs the most time, and then the caveats.
@@ -83,17 +107,9 @@ fn names(members: &[Member<'_>], several_jobs: bool) -> Vec<String> {
 
 /// Adds a job's figures and stragglers to the report, and gives its findings.
 fn add_job(report: &mut Report, members: &[Member<'_>], places: &[usize]) -> Vec<Worded> {
-    let rank = |&trace: &usize| {
-        Some(Rank { trace, digest: members[trace].recorded()?, context: members[trace].context, clock: 0.0 })
-    };
-    // An empty trace with no rank and no GPU is a launcher's, which has nothing to record.
-    let is_silent = |&trace: &usize| {
-        let member = &members[trace];
-        member.recorded().is_none()
-            && (member.digest.is_none() || member.rank().is_some() || member.context.holds_gpu)
-    };
-    let ranks = places.iter().filter_map(rank).collect_vec();
-    let review = review(&ranks, &places.iter().copied().filter(is_silent).collect_vec());
+    let (ranks, silent) = recorded_and_silent(members, places);
+    let review = review(&ranks, &silent);
+    report.highlights.extend(review.highlights);
     let traits = ranks
         .iter()
         .flat_map(|rank| rank.digest.record.traits.iter().copied())
@@ -103,8 +119,8 @@ fn add_job(report: &mut Report, members: &[Member<'_>], places: &[usize]) -> Vec
 
     for (rank, own) in ranks.iter().zip(review.ranks) {
         let setting = Setting { traces: &report.traces, traits: &traits };
-        let findings =
-            own.observations.iter().map(|found| word(found, &setting).finding.about([].into_iter()));
+        let observations = own.observations.iter().filter(|_| !rank.is_outline());
+        let findings = observations.map(|found| word(found, &setting).finding.about([].into_iter()));
         let findings = findings.sorted_by(by_importance).collect();
         let trace = &mut report.traces[rank.trace];
         (trace.findings, trace.accounts, trace.wait_percent) = (findings, own.accounts, own.wait_percent);

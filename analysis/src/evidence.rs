@@ -110,7 +110,7 @@ pub(crate) struct Stand {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Pattern {
     Steady,
-    /// All traced ranks of one node, and no others.
+    /// All traced ranks of the worst one's node, and few others.
     WholeNode,
     Periodic {
         stalls: usize,

@@ -2,12 +2,14 @@
 //!
 //! [`copy_verified`] makes a trace fit to store, and [`digest`] reduces it to a few kilobytes.
 //! [`analyze`] makes a [`Report`] from the digests of a job, which [`render`] turns into text or HTML.
+//! A large job is first cut down by [`outline_node`], and only the digests of [`needing_detail`] are taken whole.
 #![allow(
     clippy::cast_precision_loss,
     reason = "counts and lengths of time become floats only to be compared or shown"
 )]
 
 mod analysis;
+mod detail;
 mod diff;
 mod digest;
 mod evidence;
@@ -27,6 +29,7 @@ mod trace;
 mod verify;
 
 pub use analysis::analyze;
+pub use detail::{MAX_DETAILED, needing_detail, outline_node};
 pub use diff::changes::diff;
 pub use diff::result::{Basis, Change, Diff, PartChange, StepChange};
 pub use digest::Digest;
@@ -35,6 +38,7 @@ pub use digest::collectives::{Collective, Group, Traffic};
 pub use digest::compute::{Class, Compute, InputSize, Phase, Product};
 pub use digest::exposure::{Calls, Exposure};
 pub use digest::minor::{MinorName, MinorNames};
+pub use digest::outline::GroupOutline;
 pub use digest::record::{Record, Standstill, Trait};
 pub use digest::summary::{
     Activity, ActivityKind, Copies, Gap, Signals, Steps, Summary, Timeline, Total, Window,
@@ -45,7 +49,9 @@ pub use merge::{MergeError, MergeFilter, Merged, merge};
 pub use read::VerifyError;
 pub use read::file::{Cause, FileError};
 pub use read::limits::{MAX_DEPTH, MAX_EVENT};
-pub use report::{CollectiveTotal, Finding, FindingKind, Job, MeanTotal, Report, Straggler, TraceReport};
+pub use report::{
+    CollectiveTotal, Finding, FindingKind, Highlight, Job, MeanTotal, Report, Role, Straggler, TraceReport,
+};
 pub use sampled::{Excess, SampledLine};
 pub use stepping::{StepPattern, Stepping, read_stepping};
 pub use trace::collector::{Limits, digest, digest_within};

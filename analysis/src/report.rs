@@ -13,8 +13,14 @@ use crate::member::{CpuThrottling, GpuHealth};
 pub struct Report {
     /// One line, of at most 240 bytes.
     pub verdict: String,
-    /// One for each member, in the order given.
+    /// One for each member, in the order given. Of a job that was analyzed from outlines, only some.
     pub traces: Vec<TraceReport>,
+    /// How many members were analyzed, and are not among `traces`.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unlisted_traces: usize,
+    /// The traces that are worth opening.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub highlights: Vec<Highlight>,
     /// One, unless traces share a rank or differ in world size.
     pub jobs: Vec<Job>,
     /// The worst first, and at most 16 for a job.
@@ -29,6 +35,27 @@ pub struct Report {
     /// A message for each file that could not be analyzed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<String>,
+}
+
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+fn is_zero(count: &usize) -> bool {
+    *count == 0
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Highlight {
+    /// Its place in [`Report::traces`].
+    pub trace: usize,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    /// A finding singles it out.
+    Suspect,
+    /// A healthy rank to compare with: with the suspect before it, if there is one.
+    #[serde(other)]
+    Peer,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

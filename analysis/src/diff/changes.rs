@@ -68,12 +68,23 @@ fn sides(reports: [&Report; 2]) -> (Sides<'_>, Option<Note>) {
     if before == after && (ranks[0] == ranks[1] || ranks.iter().any(BTreeSet::is_empty)) {
         return (sides, None);
     }
+    let all = reports.map(|report| report.jobs.iter().map(|job| job.traces).sum::<usize>());
     if !common.is_empty() {
         for side in &mut sides {
             side.retain(|trace| trace.rank.is_some_and(|rank| common.contains(&rank)));
         }
     }
-    (sides, Some(Note::RanksDiffer { before, after, common: common.len() }))
+    // Two reports on a large job list different ranks, though both cover them all.
+    let is_abridged = reports.iter().any(|report| report.unlisted_traces > 0);
+    let [before, after] = if is_abridged { all } else { [before, after] };
+    (
+        sides,
+        (!is_abridged || before != after).then_some(Note::RanksDiffer {
+            before,
+            after,
+            common: common.len(),
+        }),
+    )
 }
 
 fn step(sides: &Sides<'_>, reports: [&Report; 2]) -> Option<StepChange> {

@@ -9,6 +9,7 @@ pub(crate) mod collectives;
 pub(crate) mod compute;
 pub(crate) mod exposure;
 pub(crate) mod minor;
+pub(crate) mod outline;
 pub(crate) mod record;
 pub(crate) mod summary;
 pub(crate) mod upgrade;
@@ -20,6 +21,7 @@ use collectives::{Group, Traffic};
 use compute::Compute;
 use exposure::Exposure;
 use minor::MinorNames;
+use outline::GroupOutline;
 use record::Record;
 use summary::{Activity, Signals, Summary};
 
@@ -49,4 +51,7 @@ pub struct Digest {
     pub record: Record,
     #[serde(rename = "minorNames.v1")]
     pub minor_names: MinorNames,
+    /// Present only in an outline, which no file holds. It has every group in which the rank made collectives.
+    #[serde(rename = "outline.v1", skip_serializing_if = "Option::is_none")]
+    pub outline: Option<Vec<GroupOutline>>,
 }

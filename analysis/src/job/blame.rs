@@ -1,5 +1,7 @@
 //! A set of ranks that depend on each other, and what every pattern of waiting needs to know of them.
 
+use std::collections::HashSet;
+
 use itertools::Itertools;
 
 use super::activity;
@@ -9,13 +11,15 @@ use super::matching::Waits;
 use super::rank::Rank;
 use crate::digest::account::Part;
 use crate::evidence::{Evidence, LateRank, Observation, Pattern};
-use crate::statistics::{median, share};
+use crate::statistics::{largest, median, share};
 
 /// With fewer steps, a straggler is named only tentatively.
 pub(super) const SURE_STEPS: usize = 3;
 const MAX_LATE_RANKS: usize = 16;
 /// Enough others to know what is typical.
 const PEERS: usize = 64;
+/// The fixed thresholds were chosen for jobs of up to this many ranks. Among more, chance gives larger extremes.
+const FEW_RANKS: usize = 64;
 
 /// Shares of the compared time.
 pub(super) struct Thresholds {
@@ -30,23 +34,29 @@ pub(super) struct Blame<'a> {
     pub levels: &'a Levels,
     /// One for each rank.
     pub matched: &'a [Waits],
+    pub on_gpu: bool,
     pub length_us: f64,
     pub steps: usize,
     pub step_us: Option<f64>,
+    /// Only among outlines, whose collectives cannot be matched: for each rank, the exposed time in them that is no waiting.
+    pub transfers_us: Vec<f64>,
 }
 
 impl Blame<'_> {
     pub fn thresholds(&self) -> Thresholds {
         // Ranks that compute on shared CPUs take turns, which alone makes one of them late.
-        let on_gpu = self.ranks.iter().all(Rank::is_on_gpu);
+        let on_gpu = self.on_gpu;
+        let late: f64 = match self.steps {
+            ..SURE_STEPS => 0.15,
+            _ if !on_gpu => 0.10,
+            SURE_STEPS..6 => 0.07,
+            _ => 0.05,
+        };
+        let (noise, rounds) = (self.levels.noise, self.levels.whole_rounds.len().max(1));
+        let by_chance = |draws| if self.ranks.len() > FEW_RANKS { noise * extreme_of(draws) } else { 0.0 };
         Thresholds {
-            late: match self.steps {
-                ..SURE_STEPS => 0.15,
-                _ if !on_gpu => 0.10,
-                SURE_STEPS..6 => 0.07,
-                _ => 0.05,
-            },
-            stall: if on_gpu { 0.15 } else { 0.25 },
+            late: late.max(by_chance(self.ranks.len()) / (rounds as f64).sqrt()),
+            stall: by_chance(self.ranks.len() * rounds).max(if on_gpu { 0.15 } else { 0.25 }),
             waiting: if on_gpu { 0.08 } else { 0.15 },
         }
     }
@@ -60,12 +70,20 @@ impl Blame<'_> {
     pub fn waiting(&self, rank: usize) -> f64 {
         let exposed = self.levels.exposed(rank);
         let in_receives = exposed * point_to_point_share(&self.ranks[rank]);
-        self.levels.waiting(rank).max(self.matched[rank].exposed + in_receives).min(exposed)
+        let estimated = self.transfers_us.get(rank).map_or(0.0, |transfer| exposed - in_receives - transfer);
+        self.levels.waiting(rank).max(self.matched[rank].exposed.max(estimated) + in_receives).min(exposed)
+    }
+
+    /// The latest rank of each whole round, and by how much it was late.
+    pub fn turns(&self) -> impl Iterator<Item = (usize, f64)> {
+        let latest =
+            |round| largest((0..self.ranks.len()).map(|rank| (rank, self.levels.lateness_in(rank, round))));
+        self.levels.whole_rounds.iter().copied().filter_map(latest)
     }
 
     /// A sample of the ranks that are not among these.
     pub fn others(&self, late: &[usize]) -> Vec<usize> {
-        let late: std::collections::HashSet<_> = late.iter().collect();
+        let late: HashSet<_> = late.iter().collect();
         let others = (0..self.ranks.len()).filter(|rank| !late.contains(rank)).collect_vec();
         others.iter().copied().step_by(others.len() / PEERS + 1).collect()
     }
@@ -87,7 +105,22 @@ impl Blame<'_> {
     pub fn describe(&self, late: &[usize], stalled: impl Fn(usize) -> Option<f64>) -> Vec<LateRank> {
         let others = self.others(late);
         let usual = median(others.iter().map(|&other| self.levels.lateness(other))).unwrap_or(0.0);
-        let peers = others.iter().map(|&other| self.ranks[other]).collect_vec();
+        let mut peers =
+            others.iter().map(|&other| self.ranks[other]).filter(|peer| !peer.is_outline()).collect_vec();
+        if peers.len() * 2 < others.len() {
+            let late: HashSet<_> = late.iter().collect();
+            let whole = self
+                .ranks
+                .iter()
+                .enumerate()
+                .filter(|(rank, peer)| !peer.is_outline() && !late.contains(rank));
+            peers = whole.map(|(_, peer)| *peer).collect();
+        }
+        if peers.is_empty() {
+            peers = others.iter().map(|&other| self.ranks[other]).collect();
+        }
+        // Among outlines, a collective's last rank is not known.
+        let are_all_matched = !self.ranks.iter().any(Rank::is_outline);
         let digests = peers.iter().map(|peer| peer.digest).collect_vec();
         let describe = |&index: &usize| {
             let (rank, delay) =
@@ -97,8 +130,8 @@ impl Blame<'_> {
                 delay_us: delay.round(),
                 delay_percent: share(delay, self.length_us).min(100.0),
                 per_step_us: self.per_step(delay),
-                last_in: self.matched[index].last_in,
-                collectives: self.matched[index].collectives,
+                last_in: if are_all_matched { self.matched[index].last_in } else { 0 },
+                collectives: if are_all_matched { self.matched[index].collectives } else { 0 },
                 activity: activity::excess(rank.digest, &digests, delay),
                 difference: cause::difference(rank, &peers, delay, self.length_us),
                 sampled_line: cause::sampled_line(rank, &peers, share(delay, self.length_us)),
@@ -128,8 +161,13 @@ impl Blame<'_> {
     }
 }
 
+/// The standard deviations that none of so many draws is likely to lie beyond a rank that is on time.
+fn extreme_of(draws: usize) -> f64 {
+    (2.0 * (draws as f64).ln()).sqrt() + 1.5
+}
+
 /// Of the time in communication, from 0 to 1.
-fn point_to_point_share(rank: &Rank<'_>) -> f64 {
+pub(super) fn point_to_point_share(rank: &Rank<'_>) -> f64 {
     let (collectives, point_to_point) =
         (rank.digest.exposure.collectives, rank.digest.exposure.point_to_point);
     share(point_to_point.total_us, point_to_point.total_us + collectives.total_us) / 100.0

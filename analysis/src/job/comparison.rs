@@ -1,14 +1,15 @@
 //! Compares the ranks of one job, in the time that they share.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use itertools::Itertools;
 
 use super::blame::Blame;
 use super::clocks::synchronize;
+use super::estimates;
 use super::levels::Levels;
 use super::matching::{Matched, match_collectives};
-use super::rank::{Rank, members_by_group};
+use super::rank::{Rank, ranks_by_group};
 use super::split::{covers, shared_window};
 use super::transfers::slow_transfer;
 use crate::digest::summary::Window;
@@ -42,6 +43,10 @@ pub(super) struct Comparison {
     /// Whether those are all of the job's ranks.
     pub is_whole: bool,
     pub observations: Vec<Observation>,
+    /// A sample of the ranks that are on time, with which late ones are compared. These are places in the report's traces.
+    pub peers: Vec<usize>,
+    /// The rank that came latest in each step, for which the others' collectives waited.
+    pub latest: Vec<usize>,
 }
 
 pub(super) fn compare(ranks: &[Rank<'_>]) -> Comparison {
@@ -113,13 +118,21 @@ impl Comparison {
             ranks: &ranks,
             levels: &levels,
             matched: &waits,
+            on_gpu: ranks.iter().all(Rank::is_on_gpu),
             length_us: window.duration_us,
             steps: whole_steps(&ranks, window),
             step_us: median(
                 ranks.iter().filter_map(|rank| Some(rank.digest.summary.steps.as_ref()?.mean_us)),
             ),
+            transfers_us: estimates::transfers(&ranks, &levels, &waits, window.duration_us),
         };
-        self.observations.extend(blame.observations());
+        let observations = blame.observations();
+        let late = observations.iter().filter(|found| matches!(found.evidence, Evidence::Late { .. }));
+        let late: HashSet<_> = late.flat_map(|found| &found.traces).collect();
+        let late = ranks.iter().positions(|rank| late.contains(&rank.trace)).collect_vec();
+        self.peers.extend(blame.others(&late).into_iter().map(|rank| ranks[rank].trace));
+        self.latest.extend(blame.turns().map(|(rank, _)| ranks[rank].trace));
+        self.observations.extend(observations);
         let percent = |time| share(time, window.duration_us).clamp(0.0, 100.0);
         for (index, rank) in ranks.iter().enumerate() {
             let (exposed, waiting) = (percent(levels.exposed(index)), percent(blame.waiting(index)));
@@ -152,7 +165,7 @@ impl Comparison {
 /// The sets of ranks that depend on each other, through any chain of groups, and that share enough to be compared.
 fn circles(ranks: &[Rank<'_>], matched: &Matched) -> Vec<Vec<usize>> {
     let sends = |rank: usize| ranks[rank].digest.exposure.point_to_point.count >= MIN_CALLS;
-    let mut groups = members_by_group(ranks);
+    let mut groups = ranks_by_group(ranks);
     // A trace does not say whom a rank sends to, so all that send are taken to be linked.
     let mut senders = (0..ranks.len()).filter(|&rank| sends(rank)).collect_vec();
     let (mut is_taken, mut circles) = (vec![false; ranks.len()], Vec::new());
@@ -161,20 +174,15 @@ fn circles(ranks: &[Rank<'_>], matched: &Matched) -> Vec<Vec<usize>> {
         while let Some(rank) = found.pop() {
             if !std::mem::replace(&mut is_taken[rank], true) {
                 circle.push(rank);
-                found.extend(
-                    ranks[rank]
-                        .groups()
-                        .filter_map(|key| groups.remove(key))
-                        .flatten()
-                        .map(|member| member.0),
-                );
+                found.extend(ranks[rank].groups().filter_map(|key| groups.remove(key)).flatten());
                 if sends(rank) {
                     found.append(&mut senders);
                 }
             }
         }
-        let shares_enough =
-            |&rank: &usize| sends(rank) || matched.waits[rank].collectives as u64 >= MIN_CALLS;
+        let shares_enough = |&rank: &usize| {
+            sends(rank) || ranks[rank].is_outline() || matched.waits[rank].collectives as u64 >= MIN_CALLS
+        };
         if circle.len() > 1 && circle.iter().any(shares_enough) {
             circles.push(circle.into_iter().sorted().collect());
         }

@@ -9,10 +9,14 @@ use itertools::Itertools;
 
 use super::rank::Rank;
 use crate::digest::summary::Window;
-use crate::statistics::{median, total};
+use crate::statistics::{deviation, median, total};
 
 /// Without steps, the time is cut into this many rounds.
 const ROUNDS_WITHOUT_STEPS: u8 = 4;
+/// So many ranks tell the noise.
+const NOISE_SAMPLE: usize = 256;
+/// In a normal distribution, the distance from the 75th percentile to the 87.5th.
+const EIGHTH_IN_DEVIATIONS: f64 = 0.476;
 
 /// Times are microseconds.
 pub(super) struct Levels {
@@ -22,6 +26,8 @@ pub(super) struct Levels {
     pub usual_round: f64,
     /// All rounds but a first or last one that is only a piece of a step.
     pub whole_rounds: Vec<usize>,
+    /// The standard deviation of a rank's lateness from round to round, as a share of the usual round.
+    pub noise: f64,
     /// What scales a time in the whole rounds to all of the time.
     scale: f64,
     /// For each rank and round.
@@ -58,7 +64,36 @@ impl Levels {
         let steady = exposed.iter().map(|rank| in_whole(rank) * scale).collect_vec();
         let usual_steady =
             steady.iter().copied().sorted_by(f64::total_cmp).nth(usual_place(ranks.len())).unwrap_or(0.0);
-        Self { rounds, usual_round, whole_rounds, scale, exposed, usual, least, steady, usual_steady }
+        let mut levels = Self {
+            rounds,
+            usual_round,
+            whole_rounds,
+            noise: 0.0,
+            scale,
+            exposed,
+            usual,
+            least,
+            steady,
+            usual_steady,
+        };
+        levels.noise = levels.measure_noise(window) / usual_round.max(1e-3);
+        levels
+    }
+
+    fn measure_noise(&self, window: Window) -> f64 {
+        let (ranks, rounds) = (self.exposed.len(), self.whole_rounds.len());
+        if rounds < 3 {
+            // Too few to tell by, so go by how the earliest quarter of the ranks differ from each other.
+            let in_order = self.steady.iter().copied().sorted_by(f64::total_cmp).collect_vec();
+            let spread = (in_order[ranks * 7 / 8] - in_order[ranks * 3 / 4]) / EIGHTH_IN_DEVIATIONS;
+            return spread * self.usual_round / window.duration_us * (rounds as f64).sqrt();
+        }
+        let of_rank = |rank| {
+            deviation(&self.whole_rounds.iter().map(|&round| self.lateness_in(rank, round)).collect_vec())
+        };
+        // The median of deviations that were taken from a few rounds each is too low.
+        let correction = 1.0 + 0.4 / (rounds - 1) as f64;
+        median((0..ranks).step_by(ranks / NOISE_SAMPLE + 1).filter_map(of_rank)).unwrap_or(0.0) * correction
     }
 
     pub fn exposed(&self, rank: usize) -> f64 {

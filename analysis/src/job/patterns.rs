@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::blame::{Blame, SURE_STEPS};
 use crate::digest::account::Part;
 use crate::evidence::{Evidence, Observation, Obstacle};
-use crate::statistics::{largest, mean, median, share};
+use crate::statistics::{mean, median, share};
 
 /// The share of the time from which a pipeline's bubble is reported.
 const LARGE_BUBBLE: f64 = 10.0;
@@ -51,9 +51,7 @@ impl Blame<'_> {
         if lost < thresholds.waiting * self.length_us || self.steps < SURE_STEPS {
             return None;
         }
-        let latest = |round| largest((0..count).map(|rank| (rank, self.levels.lateness_in(rank, round))));
-        let turns = self.levels.whole_rounds.iter().copied().filter_map(latest);
-        let turns = turns.filter(|turn| turn.1 >= thresholds.waiting * self.levels.usual_round);
+        let turns = self.turns().filter(|turn| turn.1 >= thresholds.waiting * self.levels.usual_round);
         // What the ranks lose in turn is spread over all of their accounts.
         let each = share(lost, self.length_us) / count as f64;
         let parts = [Part::DataLoader, Part::GarbageCollection, Part::Allocator, Part::HostCode].into_iter();

@@ -59,17 +59,50 @@ impl<'a> Rank<'a> {
         self.digest.exposure.window.shifted(-self.clock)
     }
 
+    /// Whether its digest is only an outline.
+    pub fn is_outline(&self) -> bool {
+        self.digest.outline.is_some()
+    }
+
     /// The keys of the groups in which it made collectives.
     pub fn groups(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        self.digest
+        let digest = self.digest;
+        let whole = digest
             .groups
             .iter()
-            .filter(|group| !group.collectives.is_empty())
-            .map(|group| group.key.as_str())
+            .filter(move |group| digest.outline.is_none() && !group.collectives.is_empty());
+        let outlined = digest.outline.iter().flatten().map(|group| group.key.as_str());
+        whole.map(|group| group.key.as_str()).chain(outlined)
     }
 }
 
-/// Each group's members: their places in `ranks`, and the group's place in their digests.
+/// The members at these places that recorded something, and the places of those that should have and did not.
+pub(crate) fn recorded_and_silent<'a>(
+    members: &[Member<'a>],
+    places: &[usize],
+) -> (Vec<Rank<'a>>, Vec<usize>) {
+    let rank = |&trace: &usize| {
+        Some(Rank { trace, digest: members[trace].recorded()?, context: members[trace].context, clock: 0.0 })
+    };
+    // An empty trace with no rank and no GPU is a launcher's, which has nothing to record.
+    let is_silent = |&trace: &usize| {
+        let member = &members[trace];
+        member.recorded().is_none()
+            && (member.digest.is_none() || member.rank().is_some() || member.context.holds_gpu)
+    };
+    (places.iter().filter_map(rank).collect(), places.iter().copied().filter(is_silent).collect())
+}
+
+/// The places in `ranks` of each group's members.
+pub(crate) fn ranks_by_group<'a>(ranks: &[Rank<'a>]) -> BTreeMap<&'a str, Vec<usize>> {
+    let mut members = BTreeMap::<_, Vec<_>>::new();
+    for (index, rank) in ranks.iter().enumerate() {
+        rank.groups().for_each(|key| members.entry(key).or_default().push(index));
+    }
+    members
+}
+
+/// Each group's members whose collectives are at hand: their places in `ranks`, and the group's place in their digests.
 pub(crate) fn members_by_group<'a>(ranks: &[Rank<'a>]) -> BTreeMap<&'a str, Vec<(usize, usize)>> {
     let mut members = BTreeMap::<_, Vec<_>>::new();
     for (index, rank) in ranks.iter().enumerate() {

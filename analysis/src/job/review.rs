@@ -7,11 +7,12 @@ use itertools::Itertools;
 use super::comparison::{Comparison, Shares, compare};
 use super::costs;
 use super::hang::hang;
+use super::highlights::highlights;
 use super::rank::Rank;
 use crate::digest::account::{Account, Part};
 use crate::digest::summary::Summary;
 use crate::evidence::{Evidence, Observation};
-use crate::report::{FindingKind, Job};
+use crate::report::{FindingKind, Highlight, Job};
 use crate::statistics::{mean, median, rounded};
 
 pub(crate) struct Review {
@@ -20,6 +21,10 @@ pub(crate) struct Review {
     pub ranks: Vec<RankReview>,
     /// At most one of each kind.
     pub observations: Vec<Observation>,
+    pub highlights: Vec<Highlight>,
+    /// This and the next are as [`Comparison`] has them.
+    pub peers: Vec<usize>,
+    pub latest: Vec<usize>,
 }
 
 pub(crate) struct RankReview {
@@ -32,10 +37,10 @@ pub(crate) struct RankReview {
 /// `silent` are the places of the job's traces that hold nothing at all.
 pub(crate) fn review(ranks: &[Rank<'_>], silent: &[usize]) -> Review {
     let hang = hang(ranks, silent);
-    let comparison = if hang.is_some() { Comparison::default() } else { compare(ranks) };
+    let mut comparison = if hang.is_some() { Comparison::default() } else { compare(ranks) };
     let of_rank = |rank: &Rank<'_>| {
         let shares = comparison.shares.get(&rank.trace).copied();
-        let mut accounts = rank.digest.accounts.clone();
+        let mut accounts = if rank.is_outline() { Vec::new() } else { rank.digest.accounts.clone() };
         if let Some((account, shares)) = accounts.first_mut().zip(shares) {
             split_communication(account, shares, comparison.is_whole);
         }
@@ -45,6 +50,15 @@ pub(crate) fn review(ranks: &[Rank<'_>], silent: &[usize]) -> Review {
     };
     let reviews = ranks.iter().map(of_rank).collect_vec();
     let job = figures(ranks, &comparison);
+    let (peers, latest) = (std::mem::take(&mut comparison.peers), std::mem::take(&mut comparison.latest));
+    let finish = |job, reviews, observations: Vec<Observation>| Review {
+        highlights: highlights(ranks, &observations, ranks.len() + silent.len()),
+        job,
+        ranks: reviews,
+        observations,
+        peers,
+        latest,
+    };
     if let Some(hang) = hang {
         // The ranks that recorded nothing were traced too.
         let traced = ranks.len() + silent.len();
@@ -52,7 +66,7 @@ pub(crate) fn review(ranks: &[Rank<'_>], silent: &[usize]) -> Review {
         let partial = larger_size.map(|expected| {
             Observation::of_job(Evidence::Partial { compared: traced, traced, expected, is_size_known: true })
         });
-        return Review { job, ranks: reviews, observations: [hang].into_iter().chain(partial).collect() };
+        return finish(job, reviews, [hang].into_iter().chain(partial).collect());
     }
 
     let mut observations = one_of_each_kind(comparison.observations);
@@ -70,7 +84,7 @@ pub(crate) fn review(ranks: &[Rank<'_>], silent: &[usize]) -> Review {
         let length_us = comparison.steps.map(|steps| steps.1).or(length).unwrap_or(0.0);
         observations.push(Observation::of_job(Evidence::NoWholeStep { length_us }));
     }
-    Review { job, ranks: reviews, observations }
+    finish(job, reviews, observations)
 }
 
 /// What lies outside the compared time, or may be a wait for an untraced rank, stays undivided.

@@ -1,5 +1,7 @@
 //! Ranks that are late at only some of the steps.
 
+use std::collections::HashSet;
+
 use itertools::Itertools;
 
 use super::blame::{Blame, SURE_STEPS};
@@ -25,6 +27,7 @@ impl Blame<'_> {
         let least = thresholds.stall * levels.usual_round;
         let stall =
             |rank, round| Some(levels.lateness_in(rank, round)).filter(|&time| time >= least).unwrap_or(0.0);
+        let steady: HashSet<_> = steady.iter().collect();
         let candidates = (0..self.ranks.len()).filter(|rank| !steady.contains(rank)).collect_vec();
         let rounds = || 0..levels.rounds.len();
         let of_rank = |&rank: &usize| {

@@ -1,14 +1,17 @@
 //! Ranks that are late step after step: stragglers, a slow node, or a heavy stage of a pipeline.
 
+use std::collections::HashSet;
+
 use itertools::Itertools;
 
 use super::blame::{Blame, SURE_STEPS};
-use super::rank::members_by_group;
+use super::rank::ranks_by_group;
 use crate::digest::account::Part;
 use crate::evidence::{Observation, Pattern};
 
 /// A stage is heavy if it works this many times as long as the others.
 const HEAVY_STAGE: f64 = 1.1;
+const MAX_LATE_NODES: usize = 4;
 
 impl Blame<'_> {
     /// The ranks that are late in most steps, the worst first.
@@ -56,10 +59,11 @@ impl Blame<'_> {
 
     /// Whether a rank that runs the same stage is on time: one that shares a group with it, and runs the same kernels.
     fn has_twin_on_time(&self, rank: usize, late: &[usize]) -> bool {
-        let (groups, own) = (members_by_group(self.ranks), &self.ranks[rank].digest.summary);
+        let (groups, own) = (ranks_by_group(self.ranks), &self.ranks[rank].digest.summary);
         let own_groups =
             self.ranks[rank].groups().map(|key| &groups[key]).filter(|group| group.len() < self.ranks.len());
-        let mut peers = own_groups.flatten().map(|member| member.0).filter(|peer| !late.contains(peer));
+        let late: HashSet<_> = late.iter().collect();
+        let mut peers = own_groups.flatten().copied().filter(|peer| !late.contains(peer));
         peers.any(|peer| {
             let theirs = &self.ranks[peer].digest.summary;
             theirs.kernel_names == own.kernel_names
@@ -68,12 +72,12 @@ impl Blame<'_> {
         })
     }
 
+    /// Whether all ranks of the worst one's node are late.
     fn is_whole_node(&self, late: &[usize]) -> bool {
         let node = self.ranks[late[0]].node();
         let on_node = self.ranks.iter().filter(|rank| rank.node() == node).count();
-        node.is_some()
-            && late.len() > 1
-            && on_node == late.len()
-            && late.iter().all(|&rank| self.ranks[rank].node() == node)
+        let late_on_node = late.iter().filter(|&&rank| self.ranks[rank].node() == node).count();
+        // With many other late ranks, the node is only a part of something larger.
+        node.is_some() && on_node > 1 && on_node == late_on_node && late.len() <= MAX_LATE_NODES * on_node
     }
 }

@@ -77,7 +77,13 @@ pub fn html_body(report: &Report) -> String {
 fn overview(report: &Report) -> String {
     let nodes = report.traces.iter().filter_map(|trace| trace.node.as_ref()).unique().count();
     let devices = report.traces.iter().filter_map(|trace| trace.summary.device.clone()).unique().take(3);
-    let counts = [Some(counted(report.traces.len(), "trace")), (nodes > 0).then(|| counted(nodes, "node"))];
+    let counts = match report.unlisted_traces {
+        0 => [Some(counted(report.traces.len(), "trace")), (nodes > 0).then(|| counted(nodes, "node"))],
+        more => [
+            Some(counted(report.traces.len() + more, "trace")),
+            Some(format!("{} of them in detail below", report.traces.len())),
+        ],
+    };
     counts.into_iter().flatten().chain(devices).map(|part| format!(" · {part}")).join("")
 }
 

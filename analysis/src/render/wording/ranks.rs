@@ -147,6 +147,8 @@ pub(super) fn late(pattern: Pattern, ranks: &[LateRank], all: &[usize], setting:
     );
     let (likely, cause_clause) = (if worst.tentative { "likely " } else { "" }, cause_clause(worst));
     let everyone = if count > 1 { setting.names(all) } else { who.clone() };
+    let elsewhere =
+        all.iter().filter(|&&trace| setting.traces[trace].node != setting.traces[worst.trace].node).count();
     let (title, headline) = match pattern {
         Pattern::Steady if count == 1 => (
             "A straggler holds the job back",
@@ -161,9 +163,15 @@ pub(super) fn late(pattern: Pattern, ranks: &[LateRank], all: &[usize], setting:
         Pattern::WholeNode => (
             "A slow node holds the job back",
             format!(
-                "Node {} is {likely}slow, with all {count} of its traced ranks: the others wait {delay} \
+                "Node {} is {likely}slow, with all {} of its traced ranks{}: the others wait {delay} \
                  for {}{cause_clause}",
                 node.unwrap_or_default(),
+                count - elsewhere,
+                if elsewhere > 0 {
+                    format!(", beside {}", counted(elsewhere, "other straggler"))
+                } else {
+                    String::new()
+                },
                 setting.name(worst.trace)
             ),
         ),

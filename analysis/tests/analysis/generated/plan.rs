@@ -73,6 +73,10 @@ impl Plan {
     pub fn new(seed: u64, most_ranks: usize) -> Self {
         let random = &mut Rng::with_seed(seed);
         let ranks = pick(random, &[2, 3, 4, 4, 6, 8, 8, 12, 16, 16, 32, 64]).min(most_ranks);
+        Self::of_size(seed, ranks, random)
+    }
+
+    pub fn of_size(seed: u64, ranks: usize, random: &mut Rng) -> Self {
         let divisors = |choices: &[usize]| {
             choices.iter().copied().filter(|&size| ranks.is_multiple_of(size)).collect::<Vec<_>>()
         };

@@ -21,13 +21,17 @@ pub struct Score {
     pub is_false_alarm: bool,
 }
 
-pub fn score(seed: u64, most_ranks: usize) -> Score {
-    let mut plan = Plan::new(seed, most_ranks);
-    // A planted cause must cost a tenth of the step, which is measured against the same job without it.
+/// Raises the planted cause until it costs a tenth of the step, which is measured against the same job without it.
+pub fn made_costly(mut plan: Plan) -> Plan {
     let healthy_us = Run::of(&Plan { fault: Fault::None, ..plan.clone() }).end_us;
     while plan.fault != Fault::None && Run::of(&plan).end_us * 0.9 < healthy_us {
         plan.severity *= 1.1;
     }
+    plan
+}
+
+pub fn score(seed: u64, most_ranks: usize) -> Score {
+    let plan = made_costly(Plan::new(seed, most_ranks));
     let digests = digests(&plan);
     let report = analyze(&digests.iter().map(|digested| digested.member("")).collect::<Vec<_>>());
     let (kind, late) = plan.answer();
@@ -44,7 +48,7 @@ pub fn score(seed: u64, most_ranks: usize) -> Score {
     }
 }
 
-fn digests(plan: &Plan) -> Vec<Digested> {
+pub fn digests(plan: &Plan) -> Vec<Digested> {
     let (run, random) = (Run::of(plan), &mut Rng::with_seed(plan.seed.rotate_left(32)));
     let step_us = run.end_us / plan.steps as f64;
     let clocks: Vec<_> = (0..plan.ranks).map(|_| plan.clock_error_us * between(random, -1.0, 1.0)).collect();
