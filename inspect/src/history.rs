@@ -1,5 +1,6 @@
 //! What PyTorch's flight recorder holds: a process's latest collectives.
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::rank_set::RankSet;
@@ -114,6 +115,11 @@ impl History {
             let kind = self.kinds.get(call.kind)?;
             Some((call, kind, self.groups.get(kind.group)?))
         })
+    }
+
+    /// Whether all its calls are in the same group.
+    pub(crate) fn has_one_group(&self) -> bool {
+        self.calls.iter().filter_map(|call| Some(self.kinds.get(call.kind)?.group)).all_equal()
     }
 }
 

@@ -6,6 +6,8 @@
 //! | A node reduces its processes, and groups their stacks. | `digest` | A [`Digest`] |
 //! | The digests of a job are compared. | `verdict` | A [`Report`], which [`render`] turns into text or HTML |
 //!
+//! A large job is first cut down by [`Digest::outline`], and only the [`nodes_needing_detail`] are taken whole.
+//!
 //! Apart from that, [`steps`] finds a running job's step in its recorder.
 #![allow(
     clippy::cast_precision_loss,
@@ -33,6 +35,7 @@ mod verdict;
 
 pub use digest::activity::Activity;
 pub use digest::node::Digest;
+pub use digest::outline::Outlines;
 pub use digest::places::sampled_lines;
 pub use files::{FileError, analyze_files, find_inspections, read_inspection, write_inspection};
 pub use frame::Frame;
@@ -40,5 +43,6 @@ pub use history::{Call, CallKind, Group, History, Recorder};
 pub use inspection::{GpuState, Inspection, MemoryState, Process, Scope, Surroundings};
 pub use rank_set::RankSet;
 pub use reading::{Child, KernelThread, Reading, Sample, Thread, Wait};
-pub use report::{Culprit, Hang, Motion, ProfileStack, Report, StackGroup, Straggler, TimeShare};
+pub use report::{Culprit, Hang, Highlight, Motion, ProfileStack, Report, StackGroup, Straggler, TimeShare};
 pub use verdict::analysis::analyze;
+pub use verdict::detail::{MAX_DETAILED_NODES, nodes_needing_detail};

@@ -1,6 +1,6 @@
 //! The verdict on an inspection.
 
-use gputrace_analysis::Finding;
+use gputrace_analysis::{Finding, Role};
 use serde::{Deserialize, Serialize};
 
 use crate::digest::activity::Activity;
@@ -28,6 +28,9 @@ pub struct Report {
     pub hang: Option<Hang>,
     /// The worst first.
     pub stragglers: Vec<Straggler>,
+    /// The processes whose files are worth opening.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub highlights: Vec<Highlight>,
     /// The gravest first, and caveats last.
     pub findings: Vec<Finding>,
     /// The job moves, and nothing on its hosts explains its pace.
@@ -116,7 +119,16 @@ pub struct StackGroup {
     pub stack: Vec<Frame>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Highlight {
+    pub role: Role,
+    pub rank: Option<i32>,
+    pub node: String,
+    pub pod: String,
+    pub pid: i32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProfileStack {
     /// The root first.
     pub stack: Vec<Frame>,

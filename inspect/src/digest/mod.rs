@@ -4,6 +4,7 @@ pub mod activity;
 pub mod effort;
 pub mod helper;
 pub mod node;
+pub mod outline;
 pub mod places;
 pub mod progress;
 pub mod purpose;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::history::{Call, History, seconds_between};
@@ -26,6 +27,17 @@ pub struct Progress {
     pub finished: BTreeMap<usize, u64>,
     /// With only the latest calls.
     pub history: History,
+    /// Present only in an outline, whose history has few calls or none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dropped: Option<DroppedCalls>,
+}
+
+/// What a rank's calls have shown, before they were dropped.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DroppedCalls {
+    pub has_left_its_order: bool,
+    pub has_point_to_point: bool,
 }
 
 impl Progress {
@@ -62,6 +74,29 @@ impl Progress {
             pending,
             finished,
             history: History { calls, ..history.clone() },
+            dropped: None,
         })
+    }
+
+    /// Whether its unfinished call follows one after which it has so far always made another.
+    pub fn has_left_its_order(&self) -> bool {
+        let (Some(pending), None) = (self.pending, self.dropped) else {
+            return self.dropped.is_some_and(|calls| calls.has_left_its_order);
+        };
+        let earlier = self
+            .history
+            .calls
+            .iter()
+            .take_while(|&&call| call != pending)
+            .map(|call| call.kind)
+            .collect_vec();
+        let after_last = earlier.iter().tuple_windows().filter(|(kind, _)| Some(*kind) == earlier.last());
+        let usual = after_last.map(|(_, &next)| next).collect_vec();
+        usual.len() > 1 && !usual.contains(&pending.kind)
+    }
+
+    pub fn has_point_to_point(&self) -> bool {
+        self.dropped.is_some_and(|calls| calls.has_point_to_point)
+            || self.history.entries().any(|(_, kind, _)| kind.is_point_to_point)
     }
 }

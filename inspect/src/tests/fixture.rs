@@ -128,13 +128,41 @@ fn place_in<T: PartialEq>(all: &mut Vec<T>, item: T) -> usize {
     })
 }
 
-/// As the operator gets it: one digest for each node, through JSON.
-pub fn verdict(ranks: impl IntoIterator<Item = Made>) -> Report {
+/// One digest for each node, through JSON.
+pub fn digests(ranks: impl IntoIterator<Item = Made>) -> Vec<Digest> {
     let all: Vec<_> = ranks.into_iter().map(|made| made.0).collect();
-    let digest = |node: &[Inspection]| {
-        serde_json::from_str(&serde_json::to_string(&Digest::of(node)).unwrap()).unwrap()
-    };
-    analyze(&all.chunk_by(|a, b| a.process.node == b.process.node).map(digest).collect::<Vec<_>>())
+    all.chunk_by(|a, b| a.process.node == b.process.node)
+        .map(|node| through_json(&Digest::of(node)))
+        .collect()
+}
+
+fn through_json(digest: &Digest) -> Digest {
+    serde_json::from_str(&serde_json::to_string(digest).unwrap()).unwrap()
+}
+
+/// As the operator analyzes a large job.
+pub fn from_outlines(digests: &[Digest]) -> Report {
+    let mut outlines = Outlines::default();
+    digests.iter().rev().for_each(|digest| outlines.add(through_json(&digest.clone().outline())));
+    let mut outlines = outlines.into_digest();
+    let wanted = nodes_needing_detail(&outlines);
+    let mut all: Vec<_> =
+        digests.iter().filter(|digest| wanted.contains(&digest.ranks[0].process.node)).cloned().collect();
+    outlines.remove_nodes_of(&all);
+    all.push(outlines);
+    analyze(&all)
+}
+
+/// The verdict from whole digests. If the job does not move, it asserts that their outlines alone give the same.
+#[track_caller]
+pub fn verdict(ranks: impl IntoIterator<Item = Made>) -> Report {
+    let digests = digests(ranks);
+    let report = analyze(&digests);
+    if report.motion != Motion::Moving {
+        let outlines: Vec<_> = digests.into_iter().map(|digest| through_json(&digest.outline())).collect();
+        assert_eq!(Report { profile: report.profile.clone(), ..analyze(&outlines) }, report);
+    }
+    report
 }
 
 /// Each culprit's rank and location. It fails if the job is not called hung.

@@ -4,6 +4,7 @@
 mod fixture;
 mod hangs;
 mod moving;
+mod outlines;
 mod output;
 mod patience;
 mod recorder;

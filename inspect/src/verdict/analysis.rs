@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use gputrace_analysis::FindingKind;
 use gputrace_analysis::render::{capitalized, time};
 use gputrace_analysis::statistics::{median, rounded};
+use gputrace_analysis::{FindingKind, Role};
 use itertools::Itertools;
 
 use super::absence::Absence;
@@ -15,10 +15,12 @@ use super::words::{Statement, at, duration, finding, names};
 use super::{caveats, costs, motion, stall_wording, straggler_wording, stragglers};
 use crate::digest::node::Digest;
 use crate::frame::Frame;
-use crate::report::{Motion, ProfileStack, Report, StackGroup};
+use crate::inspection::Process;
+use crate::report::{Highlight, Motion, ProfileStack, Report, StackGroup};
 
 const MAX_GROUPS: usize = 32;
 const MAX_FINDINGS: usize = 16;
+const MAX_SUSPECTS: usize = 16;
 
 pub fn analyze(digests: &[Digest]) -> Report {
     let jobs = jobs::split(digests.iter().flat_map(Rank::all_of).collect());
@@ -80,7 +82,28 @@ fn of_job(job: &Job<'_>) -> Report {
     let is_absence_blamed = stall.is_some_and(|stall| matches!(stall.blame, Blame::Absent(_)));
     let Statement { verdict, headline, details, mut findings } = statement;
     findings.extend(caveats::caveats(ranks, &absence, is_absence_blamed));
-    Report { verdict, headline, details, findings, groups: groups(ranks, &named), ..report }
+    Report {
+        verdict,
+        headline,
+        details,
+        findings,
+        groups: groups(ranks, &named),
+        highlights: highlights(ranks, &named),
+        ..report
+    }
+}
+
+/// The first of the named ranks, and after each one of the others. With none named, it gives the first rank.
+fn highlights(ranks: &[Rank<'_>], named: &[Rank<'_>]) -> Vec<Highlight> {
+    let highlight = |rank: &Rank<'_>, role| {
+        let Process { node, pod, pid, rank, .. } = rank.process.clone();
+        Highlight { role, rank, node, pod, pid }
+    };
+    let ids: HashSet<_> = named.iter().map(|rank| rank.id()).collect();
+    let peers =
+        ranks.iter().filter(|rank| !ids.contains(&rank.id())).take(named.len().clamp(1, MAX_SUSPECTS));
+    let suspects = named.iter().take(MAX_SUSPECTS).map(|rank| highlight(rank, Role::Suspect));
+    suspects.interleave(peers.map(|rank| highlight(rank, Role::Peer))).collect()
 }
 
 /// Also gives the ranks that it names.

@@ -69,6 +69,14 @@ pub fn waits<'a>(ranks: &[Rank<'a>]) -> Vec<Waiters<'a>> {
         by_place.entry(place).or_default().push(rank);
     }
     let by_number: HashMap<_, _> = ranks.iter().filter_map(|&rank| Some((rank.number()?, rank))).collect();
+    // The ranks whose recorders show a group stand in for members that are not known by number.
+    let mut by_group = HashMap::<_, Vec<_>>::new();
+    for &rank in ranks {
+        let keys = rank.history().into_iter().flat_map(|history| &history.groups).map(GroupKey::of);
+        for key in keys.unique().filter(|&key| rank.finished_in(key).is_some()) {
+            by_group.entry(key).or_default().push(rank);
+        }
+    }
     let waiters = |waiting: Vec<Rank<'a>>| {
         let awaited = collective(waiting[0]).map(|pending| {
             let (key, joined) =
@@ -76,7 +84,7 @@ pub fn waits<'a>(ranks: &[Rank<'a>]) -> Vec<Waiters<'a>> {
             let members = if pending.group.is_default() {
                 ranks.to_vec()
             } else if pending.group.members.is_empty() || by_number.len() < ranks.len() {
-                ranks.iter().copied().filter(|rank| rank.finished_in(key).is_some()).collect_vec()
+                by_group.get(&key).cloned().unwrap_or_default()
             } else {
                 pending.group.members.iter().filter_map(|number| by_number.get(&number).copied()).collect()
             };
@@ -174,20 +182,25 @@ fn mismatch<'a>(waiters: &Waiters<'a>) -> Option<Vec<Vec<Rank<'a>>>> {
 
 fn deadlock<'a>(waits: &[Waiters<'a>]) -> Option<Vec<Vec<Rank<'a>>>> {
     // Places that nobody waits for only trail the circle, and are peeled off until it alone is left.
-    let mut circle = waits.iter().collect_vec();
     let are_all_recorded = waits.iter().all(|waiters| collective(waiters.ranks[0]).is_some());
-    loop {
-        let awaited: HashSet<_> =
-            circle.iter().flat_map(|waiters| &waiters.awaited).map(|rank| rank.id()).collect();
-        let before = circle.len();
-        circle.retain(|waiters| {
-            !are_all_recorded || waiters.ranks.iter().any(|rank| awaited.contains(&rank.id()))
-        });
-        if circle.len() == before {
-            break;
+    let place_of: HashMap<_, _> = waits
+        .iter()
+        .enumerate()
+        .flat_map(|(place, waiters)| waiters.ranks.iter().map(move |rank| (rank.id(), place)))
+        .collect();
+    let awaited_places =
+        |place: usize| waits[place].awaited.iter().filter_map(|rank| place_of.get(&rank.id()).copied());
+    let mut times_awaited = vec![0_usize; waits.len()];
+    (0..waits.len()).flat_map(awaited_places).for_each(|place| times_awaited[place] += 1);
+    let mut trailing = times_awaited.iter().positions(|&times| times == 0).collect_vec();
+    while let Some(place) = trailing.pop() {
+        for awaited in awaited_places(place) {
+            times_awaited[awaited] -= 1;
+            trailing.extend((times_awaited[awaited] == 0).then_some(awaited));
         }
     }
-    let sides = largest_first(circle.iter().map(|waiters| waiters.ranks.clone()));
+    let circle = waits.iter().zip(times_awaited).filter(|(_, times)| !are_all_recorded || *times > 0);
+    let sides = largest_first(circle.map(|(waiters, _)| waiters.ranks.clone()));
     // By stacks alone, ranks at different lines are no deadlock unless most of them agree.
     let has_majority = sides.first().is_some_and(|most| most.len() * 2 > sides.iter().map(Vec::len).sum());
     (sides.len() > 1 && (are_all_recorded || has_majority)).then_some(sides)

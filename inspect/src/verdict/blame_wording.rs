@@ -8,7 +8,7 @@ use super::blame::Blame;
 use super::motion::Stall;
 use super::rank::Rank;
 use super::wait_wording::{MAX_LINES, place_of, wait_lines};
-use super::words::{doing, form, helper, names, numbered, subject_with_place, whereabouts};
+use super::words::{doing, form, helper, names, names_with_node, numbered, subject_with_place, whereabouts};
 use crate::digest::activity::Activity;
 use crate::report::Culprit;
 
@@ -28,7 +28,7 @@ pub struct Account {
 
 pub fn account(stall: &Stall<'_>, ranks: &[Rank<'_>], absence: &Absence<'_>) -> Account {
     match &stall.blame {
-        Blame::Ranks(culprits) => of_ranks(stall, culprits, ranks.len()),
+        Blame::Ranks(culprits) => of_ranks(stall, culprits, ranks),
         Blame::Absent(numbers) => of_absent(stall, numbers, absence, ranks.len()),
         Blame::Mismatch(sides) | Blame::Deadlock(sides) => of_sides(&stall.blame, sides),
         Blame::Astray(culprits) => of_astray(stall, culprits, ranks.len()),
@@ -46,7 +46,8 @@ fn holds_it_up(who: &str, count: usize) -> String {
     format!("{} {} it up", capitalized(who), form(count, "holds", "hold"))
 }
 
-fn of_ranks(stall: &Stall<'_>, culprits: &[Rank<'_>], all: usize) -> Account {
+fn of_ranks(stall: &Stall<'_>, culprits: &[Rank<'_>], ranks: &[Rank<'_>]) -> Account {
+    let all = ranks.len();
     let key = |rank: &Rank<'_>| (rank.usual().location.clone(), rank.usual().activity);
     let alike = culprits.iter().copied().into_group_map_by(key).into_values();
     let alike = alike
@@ -80,7 +81,7 @@ fn of_ranks(stall: &Stall<'_>, culprits: &[Rank<'_>], all: usize) -> Account {
         accusation: if count == all && all > 1 {
             format!("All {all} ranks hold it up")
         } else {
-            holds_it_up(&names(culprits), count)
+            holds_it_up(&names_with_node(culprits, ranks), count)
         },
         clause: format!(": {who} {} {}", form(most.len(), "is", "are"), doing(most[0].usual(), most.len())),
         details,
@@ -188,12 +189,11 @@ fn of_sides(blame: &Blame<'_>, sides: &[Vec<Rank<'_>>]) -> Account {
         .map(|side| format!("{} {}.", subject_with_place(side), stands(side)))
         .collect_vec();
     details.push(format!("So {trouble}. A rank may have left the others' path at an earlier line or step."));
+    let [largest, second] = [&sides[0], &sides[1]].map(|side| format!("{} {}", names(side), stands(side)));
     let cause = |side: &Vec<Rank<'_>>| {
-        let other = if side[0].id() == sides[0][0].id() { &sides[1] } else { &sides[0] };
+        let other = if side[0].id() == sides[0][0].id() { &second } else { &largest };
         side.iter()
-            .map(|&rank| {
-                culprit(rank, format!("It {}, while {} {}.", stands(&[rank]), names(other), stands(other)))
-            })
+            .map(|&rank| culprit(rank, format!("It {}, while {other}.", stands(&[rank]))))
             .collect_vec()
     };
     Account {

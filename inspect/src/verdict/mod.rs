@@ -6,6 +6,7 @@ mod blame;
 mod blame_wording;
 mod caveats;
 mod costs;
+pub mod detail;
 mod jobs;
 mod lateness;
 mod motion;

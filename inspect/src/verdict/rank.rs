@@ -2,12 +2,11 @@
 
 use std::ops::Deref;
 
-use itertools::Itertools;
-
 use crate::digest::activity::Activity;
 use crate::digest::effort::{Effort, SHORT_SLEEP_SECONDS};
 use crate::digest::node::Digest;
 use crate::digest::places::Place;
+use crate::digest::progress::Progress;
 use crate::digest::rank::RankDigest;
 use crate::frame::Frame;
 use crate::history::{Call, CallKind, Group, History};
@@ -104,18 +103,15 @@ impl<'a> Rank<'a> {
         Some(Pending { call, kind, group: history.groups.get(kind.group)? })
     }
 
-    /// Whether its unfinished call follows one after which it has so far always made another.
     pub fn has_left_its_order(self) -> bool {
-        let (Some(pending), Some(history)) = (self.pending(), self.history()) else { return false };
-        let earlier = history
-            .calls
-            .iter()
-            .take_while(|&&call| call != pending.call)
-            .map(|call| call.kind)
-            .collect_vec();
-        let after_last = earlier.iter().tuple_windows().filter(|(kind, _)| Some(*kind) == earlier.last());
-        let usual = after_last.map(|(_, &next)| next).collect_vec();
-        usual.len() > 1 && !usual.contains(&pending.call.kind)
+        self.progress.as_ref().is_some_and(Progress::has_left_its_order)
+    }
+
+    /// Whether it has a flight recorder, whose calls its outline leaves out.
+    pub fn lacks_its_calls(self) -> bool {
+        self.progress
+            .as_ref()
+            .is_some_and(|progress| progress.dropped.is_some() && progress.history.calls.is_empty())
     }
 
     /// The number up to which it has finished a group's collectives. None if its recorder does not show the group.

@@ -9,7 +9,9 @@ use itertools::Itertools;
 
 use super::rank::Rank;
 use super::stragglers::{Pattern, Slow};
-use super::words::{Statement, at, concerning, doing, finding, form, helper, names, whereabouts};
+use super::words::{
+    Statement, at, concerning, doing, finding, form, helper, names, names_with_node, whereabouts,
+};
 use crate::digest::activity::Activity;
 use crate::report::Straggler;
 
@@ -42,7 +44,11 @@ pub fn word(slow: &[Slow<'_>], ranks: &[Rank<'_>], step: Option<f64>) -> (Statem
         (_, Pattern::Periodic) => format!("{:.0}% of the time, at some of the steps", one.share * 100.0),
         _ => format!("{:.0}% of the time", one.share * 100.0),
     };
-    let who = format!("{} {} the job down", capitalized(&names(&all)), form(all.len(), "slows", "slow"));
+    let who = format!(
+        "{} {} the job down",
+        capitalized(&names_with_node(&all, ranks)),
+        form(all.len(), "slows", "slow")
+    );
     let headline = format!("{who}, by {}.", cost(worst));
     let clause = match (starved(worst.rank, &usual), worst.place) {
         (Some(_), _) => format!(": {} short of CPU", form(all.len(), "it is", "they are")),

@@ -12,6 +12,8 @@ use super::lateness::{Lateness, lateness};
 use super::rank::Rank;
 use crate::digest::activity::Activity;
 use crate::digest::places::Place;
+use crate::digest::progress::Progress;
+use crate::history::History;
 
 /// The least share of a step that is worth naming a rank for.
 const LEAST_SHARE: f64 = 0.05;
@@ -68,10 +70,12 @@ pub fn compare<'a>(ranks: &[Rank<'a>], step: Option<f64>) -> Comparison<'a> {
     let passes_results_on = ranks.iter().any(|&rank| sends_or_receives(rank));
     // Among more ranks, chance gives a larger extreme.
     let sure = SURE_DEVIATIONS + (ranks.len() as f64 / 8.0).log10().max(0.0) * 0.6;
+    let is_judged_later = |rank: Rank<'_>| rank.lacks_its_calls() && step.is_some() && !passes_results_on;
     let judge = |((&rank, late), stacks): ((&Rank<'a>, &Option<Lateness>), &ByStacks<'a>)| {
         let recorded = late.zip(step).filter(|_| !passes_results_on);
         let (pattern, share) = match recorded {
             _ if rank.surroundings.has_busy_gpu(FED_GPU_PERCENT) => None,
+            None if is_judged_later(rank) => None,
             Some((late, step)) => by_recorder(rank, late, step, stacks, sure),
             None => alone(rank, stacks, sure, ranks.len())
                 .map(|share| (if passes_results_on { Pattern::Stage } else { Pattern::Steady }, share)),
@@ -87,10 +91,28 @@ pub fn compare<'a>(ranks: &[Rank<'a>], step: Option<f64>) -> Comparison<'a> {
         })
     };
     let slow = ranks.iter().zip(&lateness).zip(&stacks).filter(|_| ranks.len() > 1).filter_map(judge);
+    let mut slow = slow.sorted_by(|a, b| b.share.total_cmp(&a.share)).collect_vec();
+    // An outline has no calls to confirm its stacks. It counts if those show as much of the worst rank's line.
+    if let Some(&Slow { pattern, share, place: Some(line), .. }) = slow.first() {
+        let is_alike = |(place, excess): &(&Place, Excess)| {
+            (&place.location, place.activity) == (&line.location, line.activity)
+                && excess.share >= CONFIRMED * share
+                && excess.deviations >= sure
+        };
+        let unjudged = ranks
+            .iter()
+            .zip(&stacks)
+            .filter(|(rank, _)| is_judged_later(**rank) && !rank.surroundings.has_busy_gpu(FED_GPU_PERCENT));
+        slow.extend(unjudged.filter_map(|(&rank, stacks)| {
+            let (place, excess) = stacks.place.filter(is_alike)?;
+            Some(Slow { rank, pattern, share: excess.share.min(share), place: Some(place) })
+        }));
+    }
     let has_enough_samples = |rank: &Rank<'_>| rank.samples >= 100 && !rank.is_on_gpu() && !rank.is_still;
     Comparison {
-        slow: slow.sorted_by(|a, b| b.share.total_cmp(&a.share)).collect(),
+        slow,
         is_conclusive: step.is_some()
+            && !ranks.iter().any(|rank| rank.lacks_its_calls())
             && !passes_results_on
             && lateness.iter().all(|late| late.is_some_and(|late| late.share < LEAST_SHARE_BY_STACKS))
             || ranks.iter().all(has_enough_samples)
@@ -98,6 +120,23 @@ pub fn compare<'a>(ranks: &[Rank<'a>], step: Option<f64>) -> Comparison<'a> {
                     stacks.waits_less.share.max(stacks.blocks_less.share) < LEAST_SHARE_BY_STACKS
                 }),
     }
+}
+
+/// The ranks whose stacks differ most from a typical one's, as a straggler's would. The likeliest comes first.
+pub fn likeliest<'a>(ranks: &[Rank<'a>], count: usize) -> Vec<Rank<'a>> {
+    let deviations = |stacks: ByStacks<'_>| {
+        let line = stacks.place.map(|(_, excess)| excess).unwrap_or_default();
+        let large = [line, stacks.waits_less, stacks.blocks_less].into_iter();
+        large
+            .filter(|excess| excess.share >= CONFIRMED * LEAST_SHARE)
+            .map(|excess| excess.deviations)
+            .fold(0.0, f64::max)
+    };
+    let all = ranks.iter().copied().zip(by_stacks(ranks).into_iter().map(deviations));
+    let possible = all.filter(|(rank, deviations)| {
+        *deviations >= CONFIRMING_DEVIATIONS && !rank.surroundings.has_busy_gpu(FED_GPU_PERCENT)
+    });
+    possible.sorted_by(|a, b| b.1.total_cmp(&a.1)).take(count).map(|(rank, _)| rank).collect()
 }
 
 fn by_recorder(
@@ -123,9 +162,7 @@ fn by_recorder(
         };
         let is_too_slow_to_sample =
             step > rank.seconds / 2.0 && late.steady >= BEYOND_CLOCKS_SECONDS && !rank.is_on_gpu();
-        let has_one_group = rank.history().is_some_and(|history| {
-            history.calls.iter().filter_map(|call| Some(history.kinds.get(call.kind)?.group)).all_equal()
-        });
+        let has_one_group = rank.history().is_some_and(History::has_one_group);
         if is_confirmed || is_too_slow_to_sample && has_one_group {
             // A rank that is slow at every layer is only a little late at each of their collectives.
             let by_waits = if stacks.waits_less.deviations >= sure && stacks.waits_less.share >= 2.0 * share {
@@ -159,8 +196,7 @@ fn alone(rank: Rank<'_>, stacks: &ByStacks<'_>, sure: f64, ranks: usize) -> Opti
 }
 
 fn sends_or_receives(rank: Rank<'_>) -> bool {
-    let is_recorded =
-        rank.history().is_some_and(|history| history.entries().any(|(_, kind, _)| kind.is_point_to_point));
+    let is_recorded = rank.progress.as_ref().is_some_and(Progress::has_point_to_point);
     let is_such_a_call = |place: &Place| ["send", "recv", "p2p"].iter().any(|word| place.call.contains(word));
     is_recorded
         || rank.share(|place| place.activity == Activity::Communication && is_such_a_call(place))

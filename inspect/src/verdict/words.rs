@@ -28,6 +28,19 @@ pub fn names(ranks: &[Rank<'_>]) -> String {
     }
 }
 
+/// As `ranks 8-15, which are all those on gpu-1,` if they are that, in a job on several nodes.
+pub fn names_with_node(some: &[Rank<'_>], all: &[Rank<'_>]) -> String {
+    let node = some.iter().map(|rank| &rank.digest().process.node).all_equal_value().ok();
+    let is_whole = |node: &&String| {
+        (2..all.len()).contains(&some.len())
+            && all.iter().filter(|rank| rank.process.node == **node).count() == some.len()
+    };
+    match node.filter(is_whole) {
+        Some(node) => format!("{}, which are all those on {node},", names(some)),
+        None => names(some),
+    }
+}
+
 pub fn numbered(numbers: &[i32]) -> String {
     let noun = if numbers.iter().all_equal() { "rank" } else { "ranks" };
     format!("{noun} {}", numbers.iter().copied().collect::<RankSet>())
