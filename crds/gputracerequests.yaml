@@ -79,6 +79,14 @@ spec:
                 x-kubernetes-validations:
                 - message: write a number of optimizer steps from 1 to 1000
                   rule: self >= 1 && self <= 1000
+              keepTraces:
+                description: >-
+                  All, the default, or Suspects. With Suspects, every trace is analyzed on its
+                  node, and only those of the suspects and of a healthy peer for each are kept.
+                enum:
+                - All
+                - Suspects
+                type: string
               mode:
                 description: >-
                   Trace, the default, records every operator and kernel, and needs
@@ -181,23 +189,23 @@ spec:
                     - message: "write the pod's bare name, as `kubectl get` shows it: lower case, with no `/`"
                       rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
                   podLimit:
-                    description: "Trace at most this many pods, lowest ranks first: from 1 to 2048. The default is all, but one Ready pod of a Deployment and one group of a `LeaderWorkerSet`."
+                    description: "Trace at most this many pods, lowest ranks first: from 1 to 20480. The default is all, but one Ready pod of a Deployment and one group of a `LeaderWorkerSet`."
                     format: int32
                     maximum: 2147483647.0
                     minimum: -2147483648.0
                     type: integer
                     x-kubernetes-validations:
-                    - message: write a number from 1 to 2048, or leave it out for the default
-                      rule: self >= 1 && self <= 2048
+                    - message: write a number from 1 to 20480, or leave it out for the default
+                      rule: self >= 1 && self <= 20480
                   processLimit:
-                    description: "Trace at most this many processes in all, lowest ranks first: from 1 to 2048."
+                    description: "Trace at most this many processes in all, lowest ranks first: from 1 to 20480."
                     format: int32
                     maximum: 2147483647.0
                     minimum: -2147483648.0
                     type: integer
                     x-kubernetes-validations:
-                    - message: write a number from 1 to 2048, or leave it out for the default
-                      rule: self >= 1 && self <= 2048
+                    - message: write a number from 1 to 20480, or leave it out for the default
+                      rule: self >= 1 && self <= 20480
                   ranks:
                     description: Only the workers with these global ranks, at most 2048.
                     items:
@@ -328,7 +336,7 @@ spec:
             - message: "write exactly one of target.pod, target.workload, target.selector and target.node, such as `target: {pod: trainer-0}`"
               rule: "has(self.target) && [has(self.target.pod), has(self.target.workload), has(self.target.selector), has(self.target.node)].filter(set, set).size() in (has(self.target.acceleratorType) ? [0, 1] : [1])"
             - message: "only cancel and ttlSecondsAfterFinished can be edited: new name, new capture"
-              rule: "(has(self.target) ? has(oldSelf.target) && self.target == oldSelf.target : !has(oldSelf.target)) && (self.?mode.orValue('Trace') == 'Inspect') == (oldSelf.?mode.orValue('Trace') == 'Inspect') && (has(self.duration) ? has(oldSelf.duration) && self.duration == oldSelf.duration : !has(oldSelf.duration)) && (has(self.iterations) ? has(oldSelf.iterations) && self.iterations == oldSelf.iterations : !has(oldSelf.iterations)) && (has(self.warmup) ? has(oldSelf.warmup) && self.warmup == oldSelf.warmup : !has(oldSelf.warmup)) && (has(self.record) ? has(oldSelf.record) && self.record == oldSelf.record : !has(oldSelf.record)) && (has(self.startAfter) ? has(oldSelf.startAfter) && self.startAfter == oldSelf.startAfter : !has(oldSelf.startAfter)) && (has(self.timeout) ? has(oldSelf.timeout) && self.timeout == oldSelf.timeout : !has(oldSelf.timeout)) && (has(self.ignoreHeadroom) && self.ignoreHeadroom) == (has(oldSelf.ignoreHeadroom) && oldSelf.ignoreHeadroom)"
+              rule: "(has(self.target) ? has(oldSelf.target) && self.target == oldSelf.target : !has(oldSelf.target)) && (self.?mode.orValue('Trace') == 'Inspect') == (oldSelf.?mode.orValue('Trace') == 'Inspect') && (has(self.duration) ? has(oldSelf.duration) && self.duration == oldSelf.duration : !has(oldSelf.duration)) && (has(self.iterations) ? has(oldSelf.iterations) && self.iterations == oldSelf.iterations : !has(oldSelf.iterations)) && (has(self.warmup) ? has(oldSelf.warmup) && self.warmup == oldSelf.warmup : !has(oldSelf.warmup)) && (has(self.record) ? has(oldSelf.record) && self.record == oldSelf.record : !has(oldSelf.record)) && (self.?keepTraces.orValue('All') == 'All') == (oldSelf.?keepTraces.orValue('All') == 'All') && (has(self.startAfter) ? has(oldSelf.startAfter) && self.startAfter == oldSelf.startAfter : !has(oldSelf.startAfter)) && (has(self.timeout) ? has(oldSelf.timeout) && self.timeout == oldSelf.timeout : !has(oldSelf.timeout)) && (has(self.ignoreHeadroom) && self.ignoreHeadroom) == (has(oldSelf.ignoreHeadroom) && oldSelf.ignoreHeadroom)"
             - message: "cancel cannot be turned off: new name, new capture"
               rule: "!oldSelf.?cancel.orValue(false) || self.?cancel.orValue(false)"
             - message: write either duration or iterations, not both
@@ -337,6 +345,8 @@ spec:
               rule: "!has(self.warmup) || !has(self.iterations)"
             - message: "iterations, warmup and record are for a trace: leave them out with mode Inspect, whose length is duration"
               rule: "!(self.?mode.orValue('Trace') == 'Inspect') || !has(self.iterations) && !has(self.warmup) && !has(self.record)"
+            - message: "keepTraces is for a trace: leave it out with mode Inspect, whose files are small"
+              rule: "!(self.?mode.orValue('Trace') == 'Inspect') || self.?keepTraces.orValue('All') == 'All'"
             - message: >-
                 write a timeout (default 5m) that is longer than warmup plus duration, with 15s
                 to spare
@@ -421,6 +431,33 @@ spec:
                 description: When the first target was found polling.
                 format: date-time
                 type: string
+              highlights:
+                description: "The suspects, each followed by a healthy peer, or else one typical process; at most 32. Only with `manifest` or `keepTraces: Suspects`."
+                items:
+                  description: A process whose file is worth opening.
+                  properties:
+                    file:
+                      description: The name of its file in the request's folder. Empty if it recorded nothing.
+                      type: string
+                    node:
+                      default: ""
+                      description: Its node.
+                      type: string
+                    pod:
+                      default: ""
+                      description: Its pod.
+                      type: string
+                    rank:
+                      description: Its global rank, if that is known.
+                      format: int32
+                      maximum: 2147483647.0
+                      minimum: -2147483648.0
+                      type: integer
+                    suspect:
+                      description: True if a finding singles it out. The others are healthy peers to compare with.
+                      type: boolean
+                  type: object
+                type: array
               job:
                 description: >-
                   The workload that the target's pods belong to, such as `job/llama`. Several are
@@ -432,6 +469,108 @@ spec:
               lengthReason:
                 description: Why that length was chosen, if the spec names none.
                 type: string
+              manifest:
+                description: "Past 2048 processes, this stands in place of `nodes`, `targetNodes` and `missing`: their counts, and the files that have them in full. `kubectl gputrace get` reads those."
+                properties:
+                  discarded:
+                    default: 0
+                    description: "Those of them whose trace was analyzed and then deleted, as `keepTraces: Suspects` asks."
+                    format: int64
+                    type: integer
+                  failed:
+                    default: 0
+                    description: Those that gave none.
+                    format: int64
+                    type: integer
+                  failures:
+                    description: The failed and the missing by their reason, the commonest first.
+                    items:
+                      description: All that was lost for one reason.
+                      properties:
+                        concerns:
+                          description: The first few of them.
+                          type: string
+                        count:
+                          description: How many processes, pods or nodes.
+                          format: int64
+                          type: integer
+                        message:
+                          description: The cause for the first, then what to do.
+                          type: string
+                        reason:
+                          description: Why they gave no trace.
+                          type: string
+                      required:
+                      - count
+                      - reason
+                      type: object
+                    type: array
+                  inBucket:
+                    description: True when the bucket has a copy too.
+                    type: boolean
+                  keepers:
+                    description: The nodes that have a copy of these files.
+                    items:
+                      type: string
+                    type: array
+                  message:
+                    description: Why a copy could not be stored.
+                    type: string
+                  missing:
+                    default: 0
+                    description: The pods and nodes that no agent traced.
+                    format: int64
+                    type: integer
+                  nodes:
+                    default: 0
+                    description: >-
+                      The nodes of the latest attempt. While the request runs, these counts are
+                      written at each quarter of its way.
+                    format: int64
+                    type: integer
+                  pages:
+                    description: >-
+                      The files of the list, in the request's folder, lowest ranks first. Each is
+                      gzipped JSON, with a part of `nodes`, `targetNodes` and `missing`.
+                    items:
+                      properties:
+                        file:
+                          default: ""
+                          description: Its name, which has a checksum of its contents in it.
+                          type: string
+                        firstRank:
+                          description: The lowest rank in it.
+                          format: int32
+                          maximum: 2147483647.0
+                          minimum: -2147483648.0
+                          type: integer
+                        lastRank:
+                          description: The highest rank in it.
+                          format: int32
+                          maximum: 2147483647.0
+                          minimum: -2147483648.0
+                          type: integer
+                      type: object
+                    type: array
+                  processes:
+                    default: 0
+                    description: Their processes.
+                    format: int64
+                    type: integer
+                  report:
+                    description: The file with the report on the request, once it has finished.
+                    type: string
+                  stored:
+                    default: 0
+                    description: Those that gave a trace or an inspection.
+                    format: int64
+                    type: integer
+                  uploading:
+                    default: 0
+                    description: The files that are still on their way to the bucket.
+                    format: int64
+                    type: integer
+                type: object
               message:
                 description: The cause, then what to do.
                 type: string
@@ -498,6 +637,9 @@ spec:
                           container:
                             description: The container.
                             type: string
+                          discarded:
+                            description: "True when the trace was analyzed and then deleted, as `keepTraces: Suspects` asks. `path` is then only the name that it had."
+                            type: boolean
                           message:
                             description: The cause, then what to do. Where it repeats, only the first entry has it.
                             type: string

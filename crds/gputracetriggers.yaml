@@ -68,14 +68,14 @@ spec:
                 - message: write a number of requests from 1 to 1000
                   rule: self >= 1 && self <= 1000
               processLimit:
-                description: "Capture at most this many of a run's processes, lowest ranks first: from 1 to 2048. The default is all."
+                description: "Capture at most this many of a run's processes, lowest ranks first: from 1 to 20480. The default is all."
                 format: int32
                 maximum: 2147483647.0
                 minimum: -2147483648.0
                 type: integer
                 x-kubernetes-validations:
-                - message: write a number from 1 to 2048, or leave it out for the default
-                  rule: self >= 1 && self <= 2048
+                - message: write a number from 1 to 20480, or leave it out for the default
+                  rule: self >= 1 && self <= 20480
               request:
                 description: "The spec of each request, without `target`, which is the run. The default is `{mode: Inspect}`. As in any request, one that names no mode is a trace."
                 properties:
@@ -108,6 +108,14 @@ spec:
                     x-kubernetes-validations:
                     - message: write a number of optimizer steps from 1 to 1000
                       rule: self >= 1 && self <= 1000
+                  keepTraces:
+                    description: >-
+                      All, the default, or Suspects. With Suspects, every trace is analyzed on its
+                      node, and only those of the suspects and of a healthy peer for each are kept.
+                    enum:
+                    - All
+                    - Suspects
+                    type: string
                   mode:
                     description: >-
                       Trace, the default, records every operator and kernel, and needs
@@ -201,6 +209,8 @@ spec:
                   rule: "!has(self.warmup) || !has(self.iterations)"
                 - message: "iterations, warmup and record are for a trace: leave them out with mode Inspect, whose length is duration"
                   rule: "!(self.?mode.orValue('Trace') == 'Inspect') || !has(self.iterations) && !has(self.warmup) && !has(self.record)"
+                - message: "keepTraces is for a trace: leave it out with mode Inspect, whose files are small"
+                  rule: "!(self.?mode.orValue('Trace') == 'Inspect') || self.?keepTraces.orValue('All') == 'All'"
                 - message: >-
                     write a timeout (default 5m) that is longer than warmup plus duration, with 15s
                     to spare

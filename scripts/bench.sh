@@ -3,9 +3,9 @@
 #
 #   bench.sh [PART]    the default is all of them
 #
-# The parts: daemon, cost, price, latency, share, size, stragglers, dashboard, analysis, verdicts, drops,
-# why [hangs|stragglers|healthy|cost|frameworks], watch [steps|hangs|slowdowns|healthy|cost], and
-# scale NODES RANKS PODS.
+# The parts: daemon, cost, price, latency, share, size, stragglers, analysis, verdicts, drops,
+# why [hangs|stragglers|healthy|cost|frameworks], watch [steps|hangs|slowdowns|healthy|cost],
+# scale NODES RANKS PODS, and fleet RANKS.
 # DYNOLOG names a dynolog binary to measure beside the agent.
 set -euo pipefail
 export GPUTRACE_PROFILE=release
@@ -69,9 +69,10 @@ bench_watch() {
     for part; do (on_cluster "watch-$part" --bare); done
 }
 
-bench_dashboard() {
-    scripts/install.sh browser
-    PATH=$BUILD:$PATH GPUTRACE_TEST_KUBECONFIG=$DEV/bench/kubeconfig scripts/control-plane.sh "$DEV/bench" gputrace-bench dashboard
+bench_fleet() {
+    (($# == 1)) || die "fleet takes the ranks, such as: fleet 16384"
+    scripts/install.sh browser s3
+    isolated scripts/control-plane.sh "$DEV/fleet" scripts/test.sh _with-chart "$BUILD/gputrace-bench" fleet "$1"
 }
 
 bench_analysis() {
@@ -117,10 +118,11 @@ else
     (bench_stragglers)
     (bench_why "${WHY_PARTS[@]}")
     (bench_watch "${WATCH_PARTS[@]}")
-    (bench_dashboard)
     (bench_analysis)
     (bench_verdicts)
     (bench_drops)
     (bench_scale 13 8 1000)
     (bench_scale 128 8 10000)
+    (bench_fleet 1638)
+    (bench_fleet 16384)
 fi

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Runs every test that this machine can, and names what it skips. With CI set, a skip fails.
 #
-#   test.sh [SUITE [FILTER...]]    SUITE is unit, standalone, api-server, operator-sim, gpu-check, demo, cluster or long
+#   test.sh [SUITE [FILTER...]]    SUITE is unit, standalone, api-server, operator-sim, fleet, gpu-check, demo, cluster or long
 #
 # With no SUITE, it runs all but `long`, side by side.
 # GPUTRACE_TEST_KUBECONFIG runs the cluster tests on that cluster; see docs/development.md.
@@ -88,7 +88,22 @@ suite_operator-sim() {
     local program
     program=$(suite_program operator_sim)
     (($#)) || set -- --skip long::
-    scripts/control-plane.sh "$DEV/operator-sim" "$0" _with-chart "$program" "$@"
+    # Every test starts at once, so that all those that share an operator find it running.
+    scripts/control-plane.sh "$DEV/operator-sim" "$0" _with-chart "$program" --test-threads 100 --skip fleet:: "$@"
+}
+
+# The tests of requests for more than 2,048 processes. Without a filter it leaves out those in long::.
+suite_fleet() {
+    if ((EUID != 0)); then
+        skip "the tests of large requests" "only root can give them a network of their own"
+        return
+    fi
+    scripts/install.sh control-plane s3 browser
+    build
+    local program
+    program=$(suite_program operator_sim)
+    (($#)) || set -- fleet:: --skip long::
+    isolated scripts/control-plane.sh "$DEV/fleet" "$0" _with-chart "$program" --test-threads 1 "$@"
 }
 
 # Starts MinIO on loopback with the bucket `traces`, and sets the variables that lead to it and nowhere else.
@@ -103,13 +118,12 @@ start_s3() {
     wait_for 120 "MinIO" curl --disable --fail "$AWS_ENDPOINT/minio/health/cluster"
 }
 
-# Every test starts at once, so that all those that share an operator find it running.
 suite__with-chart() {
-    LOGS=$DEV/operator-sim
+    LOGS=$(dirname "$KUBECONFIG")
     start_s3
     install_chart
     PATH=$BUILD:$PATH GPUTRACE_TEST_KUBECONFIG=$KUBECONFIG GPUTRACE_TEST_OPERATOR_KUBECONFIG=$LOGS/operator.kubeconfig \
-        "$@" --test-threads 100
+        "$@"
 }
 
 # Its agents serve only a socket folder of their own, so it needs no root.
@@ -206,6 +220,7 @@ suite_long() {
     local status=0
     if (($# == 0)); then
         timed "operator-sim" "$SELF" operator-sim long:: || status=1
+        timed "fleet" "$SELF" fleet fleet::long:: || status=1
         set -- long::
     fi
     has_cluster || return "$status"
@@ -219,7 +234,7 @@ suite_long() {
 run_other_suites() {
     local suite status=0
     [[ -z ${GPUTRACE_TEST_CLUSTER_PROGRAM-} ]] || run_second_cluster || status=1
-    for suite in operator-sim api-server standalone gpu-check demo; do step "$suite" "$SELF" "$suite" || status=1; done
+    for suite in operator-sim fleet api-server standalone gpu-check demo; do step "$suite" "$SELF" "$suite" || status=1; done
     return "$status"
 }
 

@@ -6,6 +6,7 @@ mod app;
 mod entry;
 mod files;
 mod inventory;
+mod large_requests;
 mod pods;
 mod registration;
 mod runs;

@@ -8,7 +8,7 @@ use gputrace_node::capture::service::Captures;
 use gputrace_node::pods::Pods;
 use gputrace_node::telemetry::gpus::Gpus;
 use gputrace_protocol::calls::{self, Call, MAX_BODY};
-use gputrace_protocol::{Event, NamespaceName, NodeEntry, Order};
+use gputrace_protocol::{Event, FileSelection, NamespaceName, NodeEntry, Order};
 use tokio::sync::{Semaphore, broadcast};
 use tokio::task::block_in_place;
 use warp::filters::BoxedFilter;
@@ -18,6 +18,7 @@ use warp::{Filter, Reply};
 
 use crate::entry::node_entry;
 use crate::files::Files;
+use crate::large_requests::{keep_manifest_file, outline_inspections, outline_traces};
 use crate::runs::live::{Meters, live};
 use crate::runs::paces::Paces;
 use crate::runs::roster::WorkerIndex;
@@ -85,6 +86,14 @@ pub fn routes(server: Server) -> Route {
             server.workers.assign(&assignments);
             Ok(())
         }),
+        router.call::<calls::OutlineTraces>(|server, traces| outline_traces(&server.files.store, &traces)),
+        router.call::<calls::OutlineInspections>(|server, files| {
+            outline_inspections(&server.files.store, &files)
+        }),
+        router.call::<calls::KeepOnly>(|server, FileSelection { request, files }| {
+            Ok(server.captures.keep_only(&request.uid, &files).map(|report| node_entry(&server.node, report)))
+        }),
+        router.call::<calls::KeepManifestFile>(|server, file| keep_manifest_file(&server.files.store, file)),
         router.file(),
     ];
     calls.into_iter().fold(router.events(), |all, route| all.or(route).unify().boxed())

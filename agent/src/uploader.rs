@@ -94,9 +94,10 @@ impl Uploader {
             }
         };
         block_in_place(|| {
+            let remove = if artifact.may_be_outlined { Store::remove_but_digest } else { Store::remove };
             // Otherwise the file of that name is, or is about to be, a later attempt's trace.
             if artifact.mark(location)
-                && let Err(error) = store.remove(key)
+                && let Err(error) = remove(store, key)
             {
                 tracing::warn!(%error, file = %key, "the node's copy stays until it expires");
             }

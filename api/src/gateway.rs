@@ -1,11 +1,11 @@
 //! What the operator serves to users, through the API server's service proxy. `docs/storage.md`
 //! lists the routes. As with an agent's messages, a new field needs a default.
 
-use gputrace_protocol::Failure;
 use gputrace_protocol::storage::StoredRequest;
 pub use gputrace_protocol::{
     AgentCheck, GpuShare, Live, LiveGpu, LiveWorker, ProcessInfo, ProcessList as Inspection, Tenant,
 };
+use gputrace_protocol::{Failure, Missing};
 use serde::{Deserialize, Serialize};
 
 /// The Service and its port, as the proxy's path and RBAC name them.
@@ -19,6 +19,26 @@ pub struct StoredRequests {
     pub requests: Vec<StoredRequest>,
     /// Why there may be more.
     pub gaps: Vec<String>,
+}
+
+/// The workers on each page of [`WorkerPage`].
+pub const WORKERS_PER_PAGE: usize = 64;
+
+/// One page of a target's live workers, however many they are. Those that stand apart come first, and then the
+/// rest by rank.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WorkerPage {
+    /// The workers on all pages.
+    pub total: usize,
+    /// Counted from 1.
+    pub page: usize,
+    pub pages: usize,
+    pub workers: Vec<LiveWorker>,
+    /// One worker of each node, by rank: one that stands apart, or else its first.
+    pub nodes: Vec<LiveWorker>,
+    /// The first pods and nodes that gave no figures.
+    pub gaps: Vec<Missing>,
 }
 
 /// The operator's release, and what `doctor` checks of its settings.

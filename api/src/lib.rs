@@ -6,6 +6,7 @@ pub mod crd;
 pub mod gateway;
 mod gitops;
 mod identity;
+pub mod manifest;
 pub mod progress;
 #[cfg(test)]
 mod released_paths;
@@ -24,7 +25,9 @@ pub use gputrace_protocol::{
     schedule, storage,
 };
 pub use identity::{AgentInfo, GpuNode, GpuNodeSpec, GpuNodeStatus, GpuTraceOperator, GpuTraceOperatorSpec};
-pub use request::{GpuTraceRequest, GpuTraceRequestSpec, Length, Mode, Subject, Target, Workload};
+pub use request::{
+    GpuTraceRequest, GpuTraceRequestSpec, KeepTraces, Length, Mode, Subject, Target, Workload,
+};
 pub use status::{GpuTraceRequestStatus, Phase};
 pub use ticket::GpuTraceTicket;
 pub use trigger::GpuTraceTrigger;

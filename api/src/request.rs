@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gputrace_protocol::RecordOptions;
 use gputrace_protocol::limits::{
-    DEFAULT_DURATION, DEFAULT_INSPECTION, DEFAULT_TIMEOUT, DEFAULT_WARMUP, MAX_PIDS, MAX_PROCESSES,
+    DEFAULT_DURATION, DEFAULT_INSPECTION, DEFAULT_TIMEOUT, DEFAULT_WARMUP, MAX_LISTED_PROCESSES, MAX_PIDS,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::CustomResource;
@@ -74,6 +74,11 @@ pub struct GpuTraceRequestSpec {
     #[serde(default, skip_serializing_if = "RecordOptions::is_plain")]
     pub record: RecordOptions,
 
+    /// All, the default, or Suspects. With Suspects, every trace is analyzed on its node, and only those of the
+    /// suspects and of a healthy peer for each are kept.
+    #[serde(default, skip_serializing_if = "KeepTraces::is_all")]
+    pub keep_traces: KeepTraces,
+
     /// How long to wait before the trace, counted from when this request finds every target
     /// polling. It skips a job's start-up, and does not use up `timeout`. From 0s to 24h.
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_typed")]
@@ -108,6 +113,19 @@ pub enum Mode {
     #[default]
     Trace,
     Inspect,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum KeepTraces {
+    #[default]
+    All,
+    Suspects,
+}
+
+impl KeepTraces {
+    pub fn is_all(&self) -> bool {
+        *self == Self::All
+    }
 }
 
 impl Mode {
@@ -157,19 +175,19 @@ pub struct Target {
 
     /// Only the workers with these global ranks, at most 2048.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = MAX_PROCESSES))]
+    #[schemars(length(max = MAX_LISTED_PROCESSES))]
     pub ranks: Vec<i32>,
 
     /// Only processes with this libkineto job id, which is `SLURM_JOB_ID`, or 0 without it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job_id: Option<i64>,
 
-    /// Trace at most this many processes in all, lowest ranks first: from 1 to 2048.
+    /// Trace at most this many processes in all, lowest ranks first: from 1 to 20480.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>")]
     pub process_limit: Option<usize>,
 
-    /// Trace at most this many pods, lowest ranks first: from 1 to 2048. The default is all, but
+    /// Trace at most this many pods, lowest ranks first: from 1 to 20480. The default is all, but
     /// one Ready pod of a Deployment and one group of a `LeaderWorkerSet`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>")]

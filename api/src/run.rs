@@ -118,6 +118,14 @@ pub struct TrainingRunStatus {
     pub capture_count: i64,
 }
 
+impl TrainingRunStatus {
+    /// How many workers of the latest attempt it has no room to list.
+    pub fn unlisted_workers(&self) -> usize {
+        let listed = self.attempts.last().map_or(0, |attempt| attempt.workers.len());
+        usize::try_from(self.worker_count).unwrap_or(0).saturating_sub(listed)
+    }
+}
+
 #[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
 fn is_zero(count: &i64) -> bool {
     *count == 0

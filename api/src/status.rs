@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, MicroTime};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::manifest::{Highlight, Manifest};
 use crate::summary::Summary;
 
 /// What became of the request. Each agent writes its own entry in `nodes`, and the operator
@@ -56,6 +57,16 @@ pub struct GpuTraceRequestStatus {
     /// What the traces say: the job's figures, its stragglers, and findings.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub summary: Option<Summary>,
+
+    /// The suspects, each followed by a healthy peer, or else one typical process; at most 32. Only with
+    /// `manifest` or `keepTraces: Suspects`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub highlights: Vec<Highlight>,
+
+    /// Past 2048 processes, this stands in place of `nodes`, `targetNodes` and `missing`: their counts, and the
+    /// files that have them in full. `kubectl gputrace get` reads those.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub manifest: Option<Manifest>,
 
     /// What may harm the job, or mislead a reader of the traces.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

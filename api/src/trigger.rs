@@ -56,7 +56,7 @@ pub struct GpuTraceTriggerSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request: Option<GpuTraceRequestSpec>,
 
-    /// Capture at most this many of a run's processes, lowest ranks first: from 1 to 2048. The default is all.
+    /// Capture at most this many of a run's processes, lowest ranks first: from 1 to 20480. The default is all.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>")]
     pub process_limit: Option<usize>,

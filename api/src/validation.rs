@@ -18,13 +18,15 @@ pub(crate) struct Rule {
 const DURATION: &str = "^([0-9]{1,6}([.][0-9]{1,6})?(ms|s|m|h)){1,4}$";
 const NAME: &str = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
 const INSPECTS: &str = "self.?mode.orValue('Trace') == 'Inspect'";
-const FROZEN: [&str; 9] = [
+const KEEPS_ALL: &str = "self.?keepTraces.orValue('All') == 'All'";
+const FROZEN: [&str; 10] = [
     "target",
     "mode",
     "duration",
     "iterations",
     "warmup",
     "record",
+    "keepTraces",
     "startAfter",
     "timeout",
     "ignoreHeadroom",
@@ -67,8 +69,10 @@ pub(crate) fn limit(field: &'static str) -> Rule {
 }
 
 fn whole_spec() -> Vec<Rule> {
+    let holds_as_before = |test: &str| format!("({test}) == ({})", test.replace("self", "oldSelf"));
     let unchanged = FROZEN.map(|field| match field {
-        "mode" => format!("({INSPECTS}) == ({})", INSPECTS.replace("self", "oldSelf")),
+        "mode" => holds_as_before(INSPECTS),
+        "keepTraces" => holds_as_before(KEEPS_ALL),
         "ignoreHeadroom" => format!("(has(self.{field}) && self.{field}) == (has(oldSelf.{field}) && oldSelf.{field})"),
         _ => format!("(has(self.{field}) ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field}))"),
     });
@@ -109,6 +113,11 @@ fn choices() -> Vec<Rule> {
             "",
             format!("!({INSPECTS}) || !has(self.iterations) && !has(self.warmup) && !has(self.record)"),
             "iterations, warmup and record are for a trace: leave them out with mode Inspect, whose length is duration",
+        ),
+        rule(
+            "",
+            format!("!({INSPECTS}) || {KEEPS_ALL}"),
+            "keepTraces is for a trace: leave it out with mode Inspect, whose files are small",
         ),
         rule(
             "iterations",

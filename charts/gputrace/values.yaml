@@ -34,7 +34,7 @@ policy:
   namespaces: []
   maxDuration: 10m
   maxIterations: 1000
-  maxProcesses: 2048
+  maxProcesses: 20480
   # Further traces of a namespace wait, oldest first. Inspections have as many places of their own.
   maxActivePerNamespace: 10
 

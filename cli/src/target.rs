@@ -1,7 +1,7 @@
 //! Parses what users type: targets, names, ranks and lengths of time.
 
 use gputrace_api::{Target, Workload};
-use gputrace_protocol::limits::MAX_PROCESSES;
+use gputrace_protocol::limits::MAX_LISTED_PROCESSES;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use kube::core::Duration as GoDuration;
 
@@ -102,11 +102,13 @@ pub fn ranks(text: &str) -> Result<Ranks, String> {
     for part in text.split(',') {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
         match [first, last].map(|number| number.trim().parse::<i32>()) {
-            [Ok(first), Ok(last)] if first <= last => all.extend((first..=last).take(MAX_PROCESSES + 1)),
+            [Ok(first), Ok(last)] if first <= last => {
+                all.extend((first..=last).take(MAX_LISTED_PROCESSES + 1));
+            }
             _ => return Err(format!("{part:?} is no rank and no rising range: write them as in 0,4-7")),
         }
-        if all.len() > MAX_PROCESSES {
-            return Err(format!("a request holds {MAX_PROCESSES} ranks: name fewer"));
+        if all.len() > MAX_LISTED_PROCESSES {
+            return Err(format!("name at most {MAX_LISTED_PROCESSES} ranks"));
         }
     }
     Ok(Ranks(all.into_iter().collect()))

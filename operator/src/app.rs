@@ -18,7 +18,7 @@ use crate::events::Events;
 use crate::gateway::{Gateway, Tickets};
 use crate::metrics::Metrics;
 use crate::namespaces::Namespaces;
-use crate::policy::OnDelete;
+use crate::policy::{OnDelete, Policy};
 use crate::request::{self, RequestWatch};
 use crate::results::{self, Erasure, ExpiredRequests, Files, StorageStatuses};
 use crate::run::RunMetrics;
@@ -45,6 +45,7 @@ struct Replica {
 }
 
 pub async fn run(settings: &Settings, mut stopping: watch::Receiver<bool>) -> anyhow::Result<()> {
+    gputrace_service::allow_many_connections();
     let ((metrics, mut exported), run_metrics) = (Metrics::new(), RunMetrics::default());
     exported.sub_registry_with_prefix("run").register_collector(Box::new(run_metrics.clone()));
     let readiness = gputrace_service::serve_probes(&settings.probes, exported).await?;
@@ -100,7 +101,7 @@ impl Replica {
         tasks.spawn("the closing of idle links", Arc::clone(&agents).close_idle_links());
         let namespaces = Namespaces::watch(&client).await?;
         let resolver = Arc::new(Resolver::start(&client, agents.nodes().clone()).await?);
-        let files = Files { agents: Arc::clone(&agents), bucket: settings.storage.bucket() };
+        let files = Files::new(Arc::clone(&agents), settings.storage.bucket());
         let tickets = Arc::new(Tickets::watch(&client));
 
         let address = (settings.gateway_ip, settings.gateway_port);
@@ -130,9 +131,10 @@ impl Replica {
         controllers.spawn("the creation of Events", create_events);
 
         let bucket_url = self.files.bucket.as_ref().map(|bucket| bucket.url().to_owned());
+        let bucket_bytes = bucket_url.as_ref().map(|_| settings.storage.retention().bytes);
         let dependencies = request::Dependencies {
             client: self.client.clone(),
-            policy: settings.policy.clone(),
+            policy: Policy { bucket_bytes, ..settings.policy.clone() },
             on_delete: settings.on_delete(),
             agents: Arc::clone(&self.agents),
             resolver: Arc::clone(&self.resolver),

@@ -1,14 +1,16 @@
 //! What the leader keeps in memory of every request. A whole one can be a megabyte.
 
+use gputrace_api::manifest::Highlight;
 use gputrace_api::summary::Summary;
 use gputrace_api::{GpuTraceRequest, Mode, Phase};
 use gputrace_protocol::storage::{StorageState, StorageStatus, split_folder};
-use gputrace_protocol::{NodeEntry, Reason, TraceState};
+use gputrace_protocol::{NodeEntry, Reason};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::Resource;
 use kube::core::ObjectMeta;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
 #[resource(inherit = GpuTraceRequest)]
@@ -44,6 +46,10 @@ pub struct CachedStatus {
     pub storage: Option<StorageStatus>,
     pub nodes: Vec<NodeArtifacts>,
     pub summary: Option<Verdict>,
+    /// Present if `nodes` and `target_nodes` are in a manifest instead.
+    pub manifest: Option<IgnoredAny>,
+    pub highlights: Vec<Highlight>,
+    pub completion_time: Option<MicroTime>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -79,18 +85,24 @@ pub struct NodeArtifacts {
 }
 
 impl From<NodeEntry> for NodeArtifacts {
-    fn from(NodeEntry { name, traces, stored_time, upload_error, .. }: NodeEntry) -> Self {
-        let stored = traces.iter().filter(|trace| trace.state == TraceState::Stored);
+    fn from(entry: NodeEntry) -> Self {
+        Self::of(&entry)
+    }
+}
+
+impl NodeArtifacts {
+    pub fn of(NodeEntry { name, traces, stored_time, upload_error, .. }: &NodeEntry) -> Self {
+        let stored = traces.iter().filter(|trace| trace.is_kept());
         let mut pods: Vec<_> = stored.clone().map(|trace| trace.pod.clone()).collect();
         pods.dedup();
         pods.shrink_to_fit();
         Self {
-            node: name,
+            node: name.clone(),
             pods,
-            stored: stored_time.map(|time| time.0),
+            stored: stored_time.as_ref().map(|time| time.0),
             uploaded_to: stored.clone().find_map(|trace| bucket_url_of(&trace.path)).map(Into::into),
             traces: stored.map(|trace| trace.storage).collect(),
-            upload_error,
+            upload_error: upload_error.clone(),
         }
     }
 }

@@ -43,6 +43,10 @@ pub struct Policy {
     /// The most traces that run at once in a namespace, and as many inspections. The others wait, oldest first.
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..))]
     pub max_active_per_namespace: u16,
+
+    /// What the bucket keeps, if there is one.
+    #[arg(skip)]
+    pub bucket_bytes: Option<u64>,
 }
 
 impl Policy {

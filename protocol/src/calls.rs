@@ -2,6 +2,7 @@
 //!
 //! Calls travel as JSON, over HTTP/2 with mutual TLS. Every call can be repeated.
 
+use gputrace_analysis::Digested;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -11,6 +12,7 @@ use crate::node_entry::NodeEntry;
 use crate::order::{Order, Withdrawal};
 use crate::pace::StepHistory;
 use crate::process_list::{ProcessList, ProcessListRequest};
+use crate::reduction::{FileSelection, ManifestFile};
 use crate::reference::{NamespaceName, RequestName, RequestRef};
 use crate::roster::Assignment;
 use crate::storage::{FolderSummary, StoredFolder, StoredRequest};
@@ -82,4 +84,12 @@ calls! {
     ListStored = "stored", NamespaceName => Vec<StoredRequest>, needs |_| Some(Capability::Watching);
     /// Reads the history of the step of each of a namespace's pods.
     ReadSteps = "steps", NamespaceName => Vec<StepHistory>, needs |_| Some(Capability::Watching);
+    /// Reduces the digests of some traces to outlines, in their order. It fails if the node lacks one.
+    OutlineTraces = "outline", FileSelection => Vec<Digested>, needs |_| Some(Capability::Reducing);
+    /// Reduces the one digest that lies beside some inspections to an outline.
+    OutlineInspections = "inspection-outline", FileSelection => gputrace_inspect::Digest, needs |_| Some(Capability::Reducing);
+    /// Deletes a request's traces but for these, which go on to the bucket. It gives the node's entry if it has one.
+    KeepOnly = "keep-only", FileSelection => Option<NodeEntry>, needs |_| Some(Capability::Reducing);
+    /// Stores a page of a request's manifest, or its report.
+    KeepManifestFile = "manifest-file", ManifestFile => (), needs |_| Some(Capability::Reducing);
 }

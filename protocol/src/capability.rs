@@ -17,6 +17,8 @@ pub enum Capability {
     Inspection,
     /// It streams the pace of its pods, keeps their history, and lists one namespace's stored requests.
     Watching,
+    /// It reduces its ranks to outlines, keeps only chosen traces, and holds a large request's manifest.
+    Reducing,
     /// A capability that only a later release knows.
     #[serde(other)]
     Unknown,
@@ -24,7 +26,8 @@ pub enum Capability {
 
 impl Capability {
     /// What an agent of this release can do.
-    pub const CURRENT: [Self; 4] = [Self::Trace, Self::Listing, Self::Inspection, Self::Watching];
+    pub const CURRENT: [Self; 5] =
+        [Self::Trace, Self::Listing, Self::Inspection, Self::Watching, Self::Reducing];
 }
 
 // A plain string, so that this release's CRD accepts a later agent's capabilities.

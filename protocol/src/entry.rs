@@ -63,6 +63,11 @@ pub struct TraceEntry {
     /// True when the process missed its start or began late, and another attempt may do better.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub retryable: bool,
+
+    /// True when the trace was analyzed and then deleted, as `keepTraces: Suspects` asks. `path` is then only the
+    /// name that it had.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub discarded: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -90,6 +95,11 @@ impl TraceEntry {
     pub fn missed_its_start(&self) -> bool {
         use Reason::{LowEphemeralStorage, LowMemory, RequestDropped};
         self.retryable && matches!(self.reason, None | Some(RequestDropped | LowMemory | LowEphemeralStorage))
+    }
+
+    /// Whether it has a file that can be downloaded.
+    pub fn is_kept(&self) -> bool {
+        self.state == TraceState::Stored && !self.discarded
     }
 
     /// The last part of `path`.

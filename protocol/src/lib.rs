@@ -23,6 +23,8 @@ pub mod pace;
 pub mod plan;
 mod process_list;
 mod reason;
+#[cfg(feature = "kubernetes")]
+mod reduction;
 mod reference;
 pub mod retention;
 #[cfg(feature = "kubernetes")]
@@ -50,5 +52,6 @@ pub use self::{
     event::Event,
     live::{GpuShare, Live, LiveGpu, LiveWorker, Tenant},
     node_entry::NodeEntry,
+    reduction::{FileSelection, ManifestFile},
     roster::{Assignment, Member, Roster, RosterPod, Worker},
 };

@@ -22,8 +22,11 @@ pub const DEFAULT_TIMEOUT: Duration = Duration::from_mins(5);
 /// For `timeout` and for `startAfter`.
 pub const MAX_WAIT: Duration = Duration::from_hours(24);
 pub const MAX_PIDS: usize = 256;
-/// A status with twice as many traces does not fit in etcd.
-pub const MAX_PROCESSES: usize = 2048;
+/// The most processes in one request: 16,384 ranks, and room for the launchers and helpers among them.
+pub const MAX_PROCESSES: usize = 20_480;
+/// The most processes that a status lists, that `target.ranks` names, and that one node is ordered to capture.
+/// A status with twice as many does not fit in etcd.
+pub const MAX_LISTED_PROCESSES: usize = 2048;
 
 /// How often a request is sent to its processes when one of them misses its start.
 pub const MAX_ATTEMPTS: i32 = 3;

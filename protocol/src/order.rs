@@ -90,6 +90,7 @@ pub enum Purpose {
 /// An agent that does not take it answers with an entry whose `attempt` is not the order's.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "independent switches")]
 pub struct Order {
     pub request: RequestRef,
     /// The uid of the request's namespace, which is stored with its files. Release 1 sends none.
@@ -119,6 +120,9 @@ pub struct Order {
     /// Its sender has checked that it fits, and plans anew at another attempt. Release 1 does neither.
     #[serde(default)]
     pub is_planned: bool,
+    /// The traces stay on the node until the operator has chosen those to keep.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_choice: bool,
     /// For an inspection, in place of `window` and the other fields of a trace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inspection: Option<InspectionTerms>,

@@ -21,6 +21,11 @@ pub const DIGEST: &str = ".digest";
 pub const GPU_SAMPLES: &str = ".gpus";
 pub const SIDECARS: [&str; 3] = [INFO, DIGEST, GPU_SAMPLES];
 
+/// The start of the names of a large request's pages and report. They share one sidecar, `manifest.info`.
+pub const MANIFEST: &str = "manifest";
+/// A copy of such a request's finished status, as JSON, for when the request is gone.
+pub const MANIFEST_STATUS: &str = "manifest.status";
+
 /// A name is cut to this, so that 2,048 paths fit in a status. Uid and pid keep them apart.
 pub const MAX_NAME: usize = 63;
 /// The start of the name of each request that a trigger makes. Such a one yields to people's requests, and its
@@ -169,6 +174,9 @@ pub struct StoredFolder {
     pub folder: String,
     pub stored: Timestamp,
     pub traces: Vec<String>,
+    /// This place has the file [`MANIFEST_STATUS`].
+    #[serde(rename = "hasManifest", skip_serializing_if = "std::ops::Not::not")]
+    pub has_manifest: bool,
     /// The request's whole name, which its folder's name may cut short. Release 1 noted none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request: Option<String>,
@@ -210,6 +218,16 @@ pub struct Fetch {
 /// Whether a trigger made the request that has this name, or this folder.
 pub fn is_automatic(name: &str) -> bool {
     name.starts_with(AUTOMATIC_PREFIX)
+}
+
+/// Whether a file is a page, the report or the status of a manifest, or their sidecar.
+pub fn is_of_manifest(file: &str) -> bool {
+    let rest = file.strip_prefix(MANIFEST).unwrap_or_default();
+    file == MANIFEST_STATUS
+        || rest == INFO
+        || rest
+            .strip_prefix('.')
+            .is_some_and(|sum| sum.len() > 8 && sum.chars().all(|c| c.is_ascii_hexdigit()))
 }
 
 /// Whether a name from elsewhere is a plain one, which cannot leave its folder or be hidden in it.

@@ -12,7 +12,7 @@ pub mod tls;
 pub use bucket::{Bucket, BucketError, Download, Object, Storage};
 pub use gputrace_protocol::retention::Retention;
 pub use https::serve_tls;
-pub use lifecycle::{Logging, run};
+pub use lifecycle::{Logging, allow_many_connections, run};
 pub use probes::{Probes, Readiness, serve_probes};
 pub use published::{cache, keep_published, watch};
 pub use retry::{backoff, retry};

@@ -105,6 +105,7 @@ impl Running<'_> {
                 let order = Order {
                     attempt,
                     purpose: Purpose::Pacing,
+                    awaits_choice: false,
                     inspection: None,
                     is_planned: true,
                     ..self.order(sampled, extent)
@@ -156,6 +157,7 @@ impl Running<'_> {
             whole_steps_after: None,
             record: record(&self.caller.settings),
             ignore_headroom: self.ignore_headroom,
+            awaits_choice: false,
             inspection: None,
             is_planned: false,
             deadline: end + DEFAULT_TIMEOUT,

@@ -1,9 +1,9 @@
 //! Measures the figures in `docs/performance.md`. `scripts/bench.sh` sets each part up.
 
 mod daemon;
-mod dashboard;
 mod drops;
 mod figures;
+mod fleet;
 mod latency;
 mod scale;
 mod share;
@@ -20,6 +20,7 @@ fn main() {
         ["scale", nodes, ranks, pods] => {
             scale::run(nodes.parse().unwrap(), ranks.parse().unwrap(), pods.parse().unwrap());
         }
+        ["fleet", ranks] => fleet::run(ranks.parse().unwrap()),
         ["drops", python] => drops::run(python),
         ["stragglers"] => stragglers::run(),
         ["why-hangs"] => why::hangs(),
@@ -31,7 +32,6 @@ fn main() {
         ["watch-slowdowns"] => watching::slowdowns(),
         ["watch-healthy"] => watching::healthy(),
         ["watch-cost"] => watching::cost(),
-        ["dashboard"] => dashboard::run(),
         ["daemon"] => daemon::run(),
         ["floor"] => daemon::floor(),
         ["poller", time] => daemon::poll_twice(time.parse().unwrap()),

@@ -11,7 +11,7 @@ use gputrace_api::TraceState;
 use gputrace_tests::{Background, Sandbox, kubectl, merged, program, repository, traces, until};
 use serde_json::{Value, json};
 
-use crate::figures::{megabytes, spread};
+use crate::figures::{megabytes, spread, status_writes};
 
 const RUNS: usize = 5;
 /// What libkineto itself needs: the slowest poll, a tick, the warm-up, the trace, and a tick to export.
@@ -69,20 +69,6 @@ pub fn run(nodes: usize, ranks: usize, pods: usize) {
     println!("  status writes in each run: {writes:?}");
     println!("  start skew: {}", spread(skews, "ms"));
     println!("  operator's peak memory: {:.0} MB", megabytes(operator.0.id(), "VmHWM"));
-}
-
-/// As the API server counts them, whoever wrote.
-fn status_writes() -> u64 {
-    let is_write = |line: &&str| {
-        line.starts_with("apiserver_request_total")
-            && [r#""gputracerequests""#, r#""status""#, r#""APPLY""#].iter().all(|label| line.contains(label))
-    };
-    kubectl("get --raw /metrics")
-        .run()
-        .lines()
-        .filter(is_write)
-        .map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap())
-        .sum()
 }
 
 fn pod(name: &str, more: Value) -> Value {

@@ -4,6 +4,7 @@ pub mod api;
 pub mod browser;
 pub mod cluster;
 mod command;
+pub mod fleet;
 pub mod gpus;
 mod history;
 pub mod host;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
-use gputrace_api::gateway::SERVICE;
+use gputrace_api::gateway::{SERVICE, WorkerPage};
 use gputrace_api::{GpuNode, GpuTraceTicket, Target, ticket};
 use gputrace_protocol::calls::MAX_BODY;
 use gputrace_protocol::pace::StepHistory;
@@ -113,6 +113,11 @@ impl Gateway {
     /// Reads the live figures of a target's workers.
     pub async fn live(&self, target: &Target) -> anyhow::Result<Live> {
         self.json(&format!("live?{}", target_query(target)?)).await
+    }
+
+    /// Reads one page of a target's live workers, counted from 1.
+    pub async fn workers(&self, target: &Target, page: usize) -> anyhow::Result<WorkerPage> {
+        self.json(&format!("workers?{}&page={page}", target_query(target)?)).await
     }
 
     /// Reads the history of a target's step.

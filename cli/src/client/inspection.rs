@@ -7,16 +7,23 @@ use gputrace_api::summary::Summary;
 use gputrace_inspect::{Digest, Report};
 
 use super::gateway::Gateway;
-use super::manifest::StoredTrace;
+use super::manifest::{Manifest, StoredTrace};
 use super::refusal::Refusal;
 use crate::output::explain;
 
 const DIGESTS_AT_ONCE: usize = 16;
 
 /// Its errors name the nodes whose digests did not come.
-pub async fn fetch(gateway: &Gateway, files: &[StoredTrace]) -> Report {
+pub async fn fetch(gateway: &Gateway, manifest: &Manifest) -> Report {
+    if let Some(large) = &manifest.large {
+        let failed = |error| Report { errors: vec![explain(&error)], ..Report::default() };
+        return large
+            .report(gateway)
+            .await
+            .map_or_else(failed, |stored| stored.inspection.unwrap_or_default());
+    }
     let mut by_node = BTreeMap::<_, Vec<_>>::new();
-    for file in files {
+    for file in &manifest.traces {
         by_node.entry(file.node.clone()).or_default().push(file.clone());
     }
     let fetch = |(node, files): (String, Vec<StoredTrace>)| async move {

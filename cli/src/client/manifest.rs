@@ -3,13 +3,15 @@
 use futures::{StreamExt, stream};
 use gputrace_api::{GpuTraceRequest, GpuTraceRequestStatus as Status, Phase};
 use gputrace_protocol::storage::{
-    ArtifactKind, DIGEST, FileKey, INFO, Place, StorageState, StoredFolder, TraceInfo, split_folder,
+    ArtifactKind, DIGEST, FileKey, INFO, MANIFEST_STATUS, Place, StorageState, StoredFolder, TraceInfo,
+    split_folder,
 };
-use gputrace_protocol::{RequestRef, TraceEntry, TraceState};
+use gputrace_protocol::{NodeEntry, RequestRef, TraceEntry, TraceState};
 
 use serde::de::DeserializeOwned;
 
 use super::gateway::{Gateway, file_route};
+use super::large_request::{LargeRequest, Wanted};
 use crate::output::explain;
 
 const INFO_READS_AT_ONCE: usize = 4;
@@ -20,6 +22,10 @@ const MAX_NAME_PREFIX: usize = 40;
 #[derive(Default)]
 pub struct Manifest {
     pub traces: Vec<StoredTrace>,
+    /// Those of which only the digests are left.
+    pub discarded: Vec<StoredTrace>,
+    /// Present if the list is in pages.
+    pub large: Option<LargeRequest>,
     /// The reasons why the request may have more traces than these.
     pub gaps: Vec<String>,
 }
@@ -34,28 +40,55 @@ pub struct StoredTrace {
 }
 
 impl Manifest {
-    /// Lists the traces that a request's status names, by rank.
+    /// Lists the traces that a request's status names, by rank. A large one needs [`Self::read_pages`] too.
     pub fn of_request(request: &GpuTraceRequest) -> Self {
         let Some(status) = &request.status else { return Self::default() };
         let reference = RequestRef::of(&request.metadata);
+        let large = LargeRequest::of(&reference.namespace, &reference.folder(), status);
+        let mut manifest = Self { gaps: unlisted_nodes(status), large, ..Self::default() };
+        manifest.list(&status.nodes, |file| reference.file(file));
+        manifest
+    }
+
+    /// Lists the wanted traces of a large request, in place of any that were listed. Any other stays as it is.
+    pub async fn read_pages(&mut self, gateway: &Gateway, wanted: &Wanted) -> anyhow::Result<()> {
+        if let Some(large) = self.large.clone() {
+            self.list(&large.entries(gateway, wanted).await?, |file| large.key(file));
+        }
+        Ok(())
+    }
+
+    fn list(&mut self, nodes: &[NodeEntry], key: impl Fn(&str) -> FileKey) {
         let mut traces = Vec::new();
         // A verified trace can be downloaded even if its entry does not count toward the phase.
-        for node in &status.nodes {
+        for node in nodes {
             let stored = node.traces.iter().filter(|entry| entry.state == TraceState::Stored);
             traces.extend(stored.map(|entry| StoredTrace {
-                key: reference.file(entry.file_name()),
+                key: key(entry.file_name()),
                 node: node.name.clone(),
                 entry: entry.clone(),
             }));
         }
         traces.sort_by_key(|trace| trace.entry.rank);
-        Self { traces, gaps: unlisted_nodes(status) }
+        (self.discarded, self.traces) = traces.into_iter().partition(|trace| trace.entry.discarded);
+    }
+
+    /// Whether nothing is left of the request.
+    pub fn is_empty(&self) -> bool {
+        self.traces.is_empty() && self.large.is_none()
     }
 
     /// Asks the operator what is left of the last request that had this name.
     pub async fn of_deleted(gateway: &Gateway, namespace: &str, name: &str) -> anyhow::Result<Self> {
         let found: Vec<StoredFolder> = gateway.json(&format!("kept/{name}")).await?;
         let newest = found.iter().max_by_key(|found| found.stored).map_or("", |found| &found.folder);
+        for copy in found.iter().filter(|found| found.folder == newest && found.has_manifest) {
+            let key =
+                FileKey { namespace: namespace.into(), folder: newest.into(), file: MANIFEST_STATUS.into() };
+            if let Ok(status) = gateway.json::<Status>(&file_route(&key, &copy.place())?).await {
+                return Ok(Self { large: LargeRequest::of(namespace, newest, &status), ..Self::default() });
+            }
+        }
         let mut files: Vec<_> = (found.iter().filter(|found| found.folder == newest))
             .flat_map(|found| found.traces.iter().map(|file| (file.clone(), found.place())))
             .collect();

@@ -4,6 +4,7 @@ pub mod cluster;
 pub mod download;
 pub mod gateway;
 pub mod inspection;
+pub mod large_request;
 pub mod manifest;
 pub mod new_request;
 pub mod progress;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use futures::StreamExt;
+use gputrace_api::manifest::Manifest;
 use gputrace_api::{GpuTraceRequest, GpuTraceRequestStatus as Status};
 use gputrace_protocol::storage::StorageState;
 use gputrace_protocol::{Reason, TraceEntry};
@@ -89,7 +90,9 @@ fn lines(status: &Status) -> Vec<String> {
     let nodes: Vec<_> = status.current_entries().collect();
     let mut lines: Vec<_> =
         Some(status.message.clone()).filter(|message| !message.is_empty()).into_iter().collect();
-    if nodes.len() > MAX_LISTED_NODES {
+    if let Some(manifest) = &status.manifest {
+        lines.push(format!("  {} nodes: {}", manifest.nodes, counts(manifest)));
+    } else if nodes.len() > MAX_LISTED_NODES {
         lines.push(format!(
             "  {} nodes: {}",
             nodes.len(),
@@ -120,7 +123,17 @@ pub fn losses(status: &Status) -> impl Iterator<Item = Loss<'_>> {
         reason: missing.reason,
         message: &missing.message,
     });
-    failed.chain(missed)
+    let grouped = status.manifest.iter().flat_map(|manifest| &manifest.failures).map(|group| Loss {
+        subject: group.concerns.clone(),
+        reason: group.reason,
+        message: &group.message,
+    });
+    failed.chain(missed).chain(grouped)
+}
+
+/// How far a large request had come when its status was written.
+pub fn counts(Manifest { processes, stored, failed, .. }: &Manifest) -> String {
+    format!("at least {stored} of {processes} stored, {failed} failed")
 }
 
 /// Counts traces by their state, as in "2 recording, 6 stored".

@@ -1,12 +1,13 @@
 //! A request's report, from the agents' digests, so that no trace has to be downloaded.
 
+use anyhow::Context;
 use futures::{StreamExt, stream};
 use gputrace_analysis::{Digested, Report};
 use gputrace_api::{GpuTraceRequest, GpuTraceRequestStatus as Status};
 use gputrace_protocol::Reason;
 
 use super::gateway::Gateway;
-use super::manifest::StoredTrace;
+use super::manifest::{Manifest, StoredTrace};
 use super::refusal::Refusal;
 use crate::output::explain;
 
@@ -23,16 +24,22 @@ pub struct Fetched {
 pub async fn fetch(
     gateway: &Gateway,
     request: Option<&GpuTraceRequest>,
-    traces: &[StoredTrace],
+    manifest: &Manifest,
 ) -> anyhow::Result<Fetched> {
-    anyhow::ensure!(
-        !traces.iter().any(StoredTrace::is_inspection),
-        "it is an inspection, and only traces can be compared"
-    );
+    let no_traces = "it is an inspection, and only traces can be compared";
+    if let Some(large) = &manifest.large {
+        return Ok(Fetched {
+            report: large.report(gateway).await?.traces.context(no_traces)?,
+            is_final: true,
+        });
+    }
+    let mut traces = [&manifest.traces[..], &manifest.discarded].concat();
+    traces.sort_by_key(|trace| trace.entry.rank);
+    anyhow::ensure!(!traces.iter().any(StoredTrace::is_inspection), no_traces);
     let fetch = |trace: StoredTrace| async move { (trace.digest::<Digested>(gateway).await, trace.key.file) };
     let (mut found, mut errors, mut is_final) = (Vec::new(), Vec::new(), true);
     for (digested, file) in
-        stream::iter(traces.to_vec()).map(fetch).buffered(DIGESTS_AT_ONCE).collect::<Vec<_>>().await
+        stream::iter(traces).map(fetch).buffered(DIGESTS_AT_ONCE).collect::<Vec<_>>().await
     {
         match digested {
             Ok(digested) => found.extend(digested.digest.is_some().then_some((file, digested))),

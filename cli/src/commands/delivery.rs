@@ -14,6 +14,7 @@ use serde::Serialize;
 use crate::client::cluster::Cluster;
 use crate::client::download::{self, DownloadResult, Progress};
 use crate::client::gateway::Gateway;
+use crate::client::large_request::Wanted;
 use crate::client::manifest::{Manifest, StoredTrace};
 use crate::client::progress::{self, Loss};
 use crate::client::{inspection, report};
@@ -27,8 +28,7 @@ const MAX_LOSSES: usize = 10;
 pub struct Delivery {
     /// Where the traces go. `None` downloads nothing.
     pub folder: Option<PathBuf>,
-    /// The ranks to download. Empty means all.
-    pub ranks: Vec<i32>,
+    pub wanted: Wanted,
     pub output: Output,
 }
 
@@ -106,47 +106,42 @@ async fn download(
     mut request: Option<GpuTraceRequest>,
     delivery: &Delivery,
 ) -> anyhow::Result<Delivered> {
-    let status = request.as_ref().and_then(|request| request.status.clone());
-    let Manifest { traces: mut stored, gaps } = if let Some(request) = &mut request {
-        request.metadata.managed_fields = None;
-        Manifest::of_request(request)
-    } else {
-        let manifest = Manifest::of_deleted(gateway, &cluster.namespace, name).await?;
-        ensure!(
-            !manifest.traces.is_empty(),
-            "the namespace {} has no request {name}, and no traces of one; see `kubectl gputrace list`{}",
-            cluster.namespace,
-            manifest.gaps.first().map(|gap| format!("\n{gap}")).unwrap_or_default()
-        );
-        note("The request is deleted. These traces of it are left:");
-        manifest
-    };
+    let mut manifest = find(cluster, gateway, name, request.as_mut()).await?;
+    let of_deleted = || Some(manifest.large.as_ref()?.status.clone());
+    let status = request.as_ref().and_then(|request| request.status.clone()).or_else(of_deleted);
     let mode = request.as_ref().map(|request| request.spec.mode).unwrap_or_default();
     status.iter().flat_map(|status| remarks(status, mode)).for_each(|remark| note(&remark));
-    gaps.iter().take(MAX_LOSSES).for_each(|gap| note(format!("error: {gap}")));
-    let is_inspection = stored.iter().any(StoredTrace::is_inspection);
+    // The verdict is worth printing without the files.
+    if let Err(error) = manifest.read_pages(gateway, &delivery.wanted).await {
+        manifest.gaps.push(explain(&error));
+    }
+    manifest.gaps.iter().take(MAX_LOSSES).for_each(|gap| note(format!("error: {gap}")));
+    let is_inspection =
+        manifest.traces.iter().any(StoredTrace::is_inspection) || !mode.is_trace() && !manifest.is_empty();
     let summary = match &status {
         Some(status) => status.summary.clone(),
         None if is_inspection => None,
-        None => summary_of_deleted(gateway, &stored).await,
+        None => summary_of_deleted(gateway, &manifest).await,
     };
     let inspection =
-        if is_inspection { inspection_report(gateway, &stored, summary.as_ref()).await } else { None };
-
-    let absent: Vec<_> = delivery
-        .ranks
-        .iter()
-        .filter(|&&rank| !stored.iter().any(|trace| trace.entry.rank == Some(rank)))
-        .collect();
-    if !absent.is_empty() {
-        note(format!("error: the request has no trace of the ranks {absent:?}"));
+        if is_inspection { inspection_report(gateway, &manifest, summary.as_ref()).await } else { None };
+    let all_traced = match &delivery.wanted {
+        Wanted::Ranks(ranks) => keep_ranks(&mut manifest, ranks),
+        _ => {
+            manifest.gaps.is_empty() && status.as_ref().is_none_or(|status| status.phase == Phase::Succeeded)
+        }
+    };
+    if let (Some(large), Wanted::Usual, Some(_)) = (&manifest.large, &delivery.wanted, &delivery.folder)
+        && usize::try_from(large.manifest.stored - large.manifest.discarded)
+            .is_ok_and(|kept| kept > manifest.traces.len())
+    {
+        note(format!(
+            "Of {} files, these are the suspects' and a healthy peer's for each. For others: kubectl gputrace get \
+             {name}{} --ranks 0,4-7, or --all",
+            large.manifest.stored, cluster.hint_flags
+        ));
     }
-    stored.retain(|trace| {
-        delivery.ranks.is_empty() || trace.entry.rank.is_some_and(|rank| delivery.ranks.contains(&rank))
-    });
-    let is_whole = gaps.is_empty() && status.as_ref().is_none_or(|status| status.phase == Phase::Succeeded);
-    let all_traced = absent.is_empty() && (is_whole || !delivery.ranks.is_empty());
-
+    let stored = manifest.traces;
     let traces = match &delivery.folder {
         Some(folder) if !stored.is_empty() => {
             download::fetch_all(gateway, &stored, folder, Progress::Shown).await?
@@ -195,7 +190,47 @@ async fn download(
     })
 }
 
-async fn summary_of_deleted(gateway: &Gateway, stored: &[StoredTrace]) -> Option<Summary> {
+/// Lists what the request has stored, also if it is deleted.
+async fn find(
+    cluster: &Cluster,
+    gateway: &Gateway,
+    name: &str,
+    request: Option<&mut GpuTraceRequest>,
+) -> anyhow::Result<Manifest> {
+    if let Some(request) = request {
+        request.metadata.managed_fields = None;
+        return Ok(Manifest::of_request(request));
+    }
+    let manifest = Manifest::of_deleted(gateway, &cluster.namespace, name).await?;
+    ensure!(
+        !manifest.is_empty(),
+        "the namespace {} has no request {name}, and no traces of one; see `kubectl gputrace list`{}",
+        cluster.namespace,
+        manifest.gaps.first().map(|gap| format!("\n{gap}")).unwrap_or_default()
+    );
+    note("The request is deleted. These traces of it are left:");
+    Ok(manifest)
+}
+
+/// Leaves only the traces of these ranks, and says which have none. Gives whether all have one.
+fn keep_ranks(manifest: &mut Manifest, ranks: &[i32]) -> bool {
+    let has = |traces: &[StoredTrace], rank| traces.iter().any(|trace| trace.entry.rank == Some(rank));
+    let lacking = ranks.iter().copied().filter(|&rank| !has(&manifest.traces, rank));
+    let (discarded, absent): (Vec<_>, Vec<_>) = lacking.partition(|&rank| has(&manifest.discarded, rank));
+    if !absent.is_empty() {
+        note(format!("error: the request has no trace of the ranks {absent:?}"));
+    }
+    if !discarded.is_empty() {
+        note(format!(
+            "error: the traces of the ranks {discarded:?} were analyzed and then deleted, as keepTraces: Suspects \
+             asks. Trace them again with --ranks."
+        ));
+    }
+    manifest.traces.retain(|trace| trace.entry.rank.is_some_and(|rank| ranks.contains(&rank)));
+    absent.is_empty() && discarded.is_empty()
+}
+
+async fn summary_of_deleted(gateway: &Gateway, stored: &Manifest) -> Option<Summary> {
     let fetched = report::fetch(gateway, None, stored).await;
     let report =
         fetched.map_err(|error| note(format!("warning: no verdict: {}", explain(&error)))).ok()?.report;
@@ -210,7 +245,7 @@ async fn summary_of_deleted(gateway: &Gateway, stored: &[StoredTrace]) -> Option
 /// None if the status's summary says more, because it was made from digests that are out of reach now.
 async fn inspection_report(
     gateway: &Gateway,
-    stored: &[StoredTrace],
+    stored: &Manifest,
     summary: Option<&Summary>,
 ) -> Option<Report> {
     let report = inspection::fetch(gateway, stored).await;

@@ -120,15 +120,15 @@ async fn of_request(name: &str, flags: &ClusterFlags) -> anyhow::Result<Report> 
         None => None,
     };
     let fetch = async |gateway: &Gateway| {
-        let traces = match &request {
-            Some(request) => Manifest::of_request(request).traces,
-            None => Manifest::of_deleted(gateway, &cluster.namespace, name).await?.traces,
+        let manifest = match &request {
+            Some(request) => Manifest::of_request(request),
+            None => Manifest::of_deleted(gateway, &cluster.namespace, name).await?,
         };
-        if request.is_none() && traces.is_empty() {
+        if request.is_none() && manifest.is_empty() {
             bail!("the namespace {} has none of that name; see `kubectl gputrace list`", cluster.namespace);
         }
-        ensure!(!traces.is_empty(), "it has no traces; `kubectl gputrace get {name}` says why");
-        Ok(report::fetch(gateway, request.as_ref(), &traces).await?.report)
+        ensure!(!manifest.is_empty(), "it has no traces; `kubectl gputrace get {name}` says why");
+        Ok(report::fetch(gateway, request.as_ref(), &manifest).await?.report)
     };
     Gateway::with(&cluster, fetch).await
 }

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use super::delivery::{Delivery, deliver};
 use crate::client::cluster::{ClusterFlags, call};
+use crate::client::large_request::Wanted;
 use crate::output::Output;
 use crate::target::{self, Ranks};
 
@@ -15,9 +16,13 @@ pub struct Get {
     #[arg(value_parser = target::request_name)]
     name: String,
 
-    /// Only these ranks, such as `0,4-7`.
+    /// Only these ranks, such as `0,4-7` [default: all; past 2048 processes, the suspects and a peer for each].
     #[arg(long, value_parser = target::ranks)]
     ranks: Option<Ranks>,
+
+    /// Every trace, also of a request of more than 2048 processes.
+    #[arg(long, conflicts_with = "ranks")]
+    all: bool,
 
     /// Where to put the traces [default: a folder with the request's name].
     #[arg(long, value_name = "DIR")]
@@ -32,7 +37,9 @@ impl Get {
         let cluster = flags.connect().await?;
         let request = call(cluster.api().get_opt(&self.name)).await?;
         let folder = Some(self.output_dir.unwrap_or_else(|| self.name.clone().into()));
-        let delivery = Delivery { folder, ranks: self.ranks.unwrap_or_default().0, output: self.output };
+        let unnamed = if self.all { Wanted::All } else { Wanted::Usual };
+        let wanted = self.ranks.map_or(unnamed, |Ranks(ranks)| Wanted::Ranks(ranks));
+        let delivery = Delivery { folder, wanted, output: self.output };
         deliver(&cluster, &self.name, request, &delivery).await
     }
 }

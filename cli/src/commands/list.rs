@@ -95,7 +95,7 @@ impl List {
             status.target,
             <&str>::from(status.phase).to_owned(),
             or_dash(status.reason),
-            Manifest::of_request(request).traces.len().to_string(),
+            kept_files(request).to_string(),
             or_dash(status.storage.map(|storage| storage.state)),
             age(Some(created(request))),
             or_dash(Some(status.trace_path)),
@@ -172,6 +172,13 @@ fn is_called(job: &str, wanted: &str) -> bool {
     let (wanted_kind, wanted_name) = wanted.split_once('/').unwrap_or(("", wanted));
     let wanted_kind = wanted_kind.split('.').next().unwrap_or_default().to_lowercase();
     name == wanted_name && kind.starts_with(wanted_kind.trim_end_matches('s'))
+}
+
+fn kept_files(request: &GpuTraceRequest) -> usize {
+    let Manifest { traces, large, .. } = Manifest::of_request(request);
+    large.map_or(traces.len(), |large| {
+        (large.manifest.stored - large.manifest.discarded).try_into().unwrap_or(0)
+    })
 }
 
 #[cfg(test)]

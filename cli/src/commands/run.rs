@@ -5,13 +5,14 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
-use gputrace_api::{GpuTraceRequest, GpuTraceRequestSpec, Mode, Target};
+use gputrace_api::{GpuTraceRequest, GpuTraceRequestSpec, KeepTraces, Mode, Target};
 use gputrace_protocol::RecordOptions;
 use kube::core::Duration as GoDuration;
 
 use super::delivery::{Delivery, deliver};
 use crate::client::cluster::ClusterFlags;
 use crate::client::download;
+use crate::client::large_request::Wanted;
 use crate::client::new_request::{TTL_SECONDS, create, new_name};
 use crate::output::{Format, Output, note};
 use crate::target::{self, TargetFlags};
@@ -40,6 +41,10 @@ pub struct Run {
     /// What to record beside operators and kernels.
     #[arg(long, value_delimiter = ',', value_parser = ["shapes", "stacks", "memory", "flops", "modules"])]
     record: Vec<String>,
+
+    /// With `suspects`, every trace is analyzed, and only those of the suspects and of a peer for each are kept.
+    #[arg(long, value_parser = ["all", "suspects"], default_value = "all", ignore_case = true, value_name = "WHICH")]
+    keep_traces: String,
 
     /// A wait from when every target polls, to skip the job's start-up.
     #[arg(long, value_parser = target::duration)]
@@ -120,8 +125,13 @@ impl Run {
         let request = create(&cluster.api(), &request).await?;
         note(format!("Created the request {name}."));
         let folder = (!self.no_download).then(|| self.output_dir.unwrap_or_else(|| name.clone().into()));
-        deliver(&cluster, &name, Some(request), &Delivery { folder, ranks: Vec::new(), output: self.output })
-            .await
+        deliver(
+            &cluster,
+            &name,
+            Some(request),
+            &Delivery { folder, wanted: Wanted::Usual, output: self.output },
+        )
+        .await
     }
 
     fn spec(&self) -> GpuTraceRequestSpec {
@@ -140,6 +150,11 @@ impl Run {
             iterations: self.iterations,
             warmup: self.warmup,
             record: RecordOptions { shapes, stacks, memory, flops, modules },
+            keep_traces: if self.keep_traces.eq_ignore_ascii_case("all") {
+                KeepTraces::All
+            } else {
+                KeepTraces::Suspects
+            },
             start_after: self.start_after,
             timeout: self.timeout,
             ignore_headroom: self.ignore_headroom,

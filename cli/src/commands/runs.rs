@@ -131,6 +131,13 @@ fn describe(run: &TrainingRun, output: Output) -> String {
     };
     let captures =
         output.table("FIRED,CAUSE,TRIGGER,REQUEST,VERDICT", status.captures.iter().rev().map(capture));
+    let unlisted = match status.unlisted_workers() {
+        0 => String::new(),
+        more => format!(
+            "{more} more workers are not listed here. `kubectl gputrace top trainingrun/{}` shows all.\n",
+            run.name_any()
+        ),
+    };
     let head = [
         format!("Run:      {}", run.name_any()),
         format!("Workload: {}", run.spec.workload),
@@ -143,7 +150,7 @@ fn describe(run: &TrainingRun, output: Output) -> String {
         format!("Traces:   {}", joined(&status.traces)),
     ];
     format!(
-        "{}\n\n{captures}{}{}\n{}",
+        "{}\n\n{captures}{}{}\n{}{unlisted}",
         head.map(|line| printable(&line)).join("\n"),
         if captures.is_empty() { "" } else { "\n" },
         output.table("ATTEMPT,STATUS,START,END,DETAIL", status.attempts.iter().rev().map(attempt)),

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::io::IsTerminal;
 use std::time::Duration;
 
+use gputrace_api::Target;
 use gputrace_api::progress::Progress;
-use gputrace_api::run::TrainingRun;
+use gputrace_api::run::{RunState, TrainingRun};
 use gputrace_protocol::pace::spoken_step;
 use gputrace_protocol::{GpuShare, Live, LiveWorker};
 use indicatif::HumanBytes;
@@ -54,11 +55,19 @@ struct RunProgress {
 }
 
 /// The runs that these workers belong to. The figures are worth showing without them.
-async fn runs_of(cluster: &Cluster, live: &Live) -> Vec<RunProgress> {
+async fn runs_of(cluster: &Cluster, target: &Target, live: &Live) -> Vec<RunProgress> {
     let shown: HashSet<_> = live.workers.iter().map(|live| (&live.worker.node, &live.worker.id)).collect();
     let of_workers = |run: TrainingRun| {
         let (name, status) = (run.name_any(), run.status?);
-        status.attempts.last()?.workers.iter().find(|worker| shown.contains(&(&worker.node, &worker.id)))?;
+        let is_shown =
+            status.attempts.last()?.workers.iter().any(|worker| shown.contains(&(&worker.node, &worker.id)));
+        // The status of a large run may list none of the ranks that were asked for.
+        let is_named = target
+            .workload
+            .as_ref()
+            .is_some_and(|named| [&name, &run.spec.workload.name].contains(&&named.name));
+        (is_shown || is_named && status.unlisted_workers() > 0 && status.state == RunState::Running)
+            .then_some(())?;
         let pods = status.attempts.last()?.workers.iter().map(|worker| worker.pod.clone()).collect();
         Some(RunProgress { name, pods, workload: run.spec.workload.to_string(), progress: status.progress? })
     };
@@ -72,7 +81,7 @@ impl Top {
         let cluster = flags.connect().await?;
         let read = async |gateway: &Gateway| {
             let live = gateway.live(&target).await?;
-            anyhow::Ok(Figures { runs: runs_of(&cluster, &live).await, live })
+            anyhow::Ok(Figures { runs: runs_of(&cluster, &target, &live).await, live })
         };
         let watch = async |gateway: &Gateway| {
             let figures = read(gateway).await?;

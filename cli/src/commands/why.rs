@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use gputrace_api::{GpuTraceRequest, GpuTraceRequestSpec, Mode, Target};
+use gputrace_api::{GpuTraceRequest, GpuTraceRequestSpec, KeepTraces, Mode, Target};
 use gputrace_inspect::render::inspected;
 use kube::ResourceExt;
 use kube::core::Duration as GoDuration;
@@ -16,6 +16,7 @@ use super::delivery::{Delivered, Delivery, DeliveryReport, gather};
 use super::run::print_manifest;
 use crate::client::cluster::{Cluster, ClusterFlags};
 use crate::client::download;
+use crate::client::large_request::Wanted;
 use crate::client::new_request::{TTL_SECONDS, create, new_name};
 use crate::output::{Format, Output, exit_code, note};
 use crate::target::{self, TargetFlags};
@@ -121,8 +122,16 @@ impl Why {
         if is_text {
             self.output.show(&alone, || text)?;
         }
-        let spec =
-            GpuTraceRequestSpec { mode: Mode::Trace, duration: None, timeout: self.timeout, ..request.spec };
+        let status = inspection.report.request.as_ref().and_then(|request| request.status.as_ref());
+        let is_large = status.is_some_and(|status| status.manifest.is_some());
+        let keep_traces = if is_large { KeepTraces::Suspects } else { KeepTraces::All };
+        let spec = GpuTraceRequestSpec {
+            keep_traces,
+            mode: Mode::Trace,
+            duration: None,
+            timeout: self.timeout,
+            ..request.spec
+        };
         let folder = self.output_dir.clone().unwrap_or_else(|| trace_name.clone().into());
         let trace =
             match self.submit(&cluster, &GpuTraceRequest::new(&trace_name, spec), Some(folder)).await? {
@@ -141,8 +150,13 @@ impl Why {
     ) -> anyhow::Result<ControlFlow<ExitCode, Delivered>> {
         let (name, created) = (request.name_any(), create(&cluster.api(), request).await?);
         note(format!("Created the request {name}."));
-        gather(cluster, &name, Some(created), &Delivery { folder, ranks: Vec::new(), output: self.output })
-            .await
+        gather(
+            cluster,
+            &name,
+            Some(created),
+            &Delivery { folder, wanted: Wanted::Usual, output: self.output },
+        )
+        .await
     }
 
     fn spec(&self) -> GpuTraceRequestSpec {

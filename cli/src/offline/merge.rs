@@ -9,7 +9,8 @@ use std::time::Duration;
 use anyhow::ensure;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use gputrace_analysis::{Input, MergeError, MergeFilter, find_traces, merge};
+use gputrace_analysis::{Input, Limits, MergeError, MergeFilter, analyze_files, find_traces, merge};
+use gputrace_protocol::limits::MAX_LISTED_PROCESSES;
 
 use super::output;
 
@@ -24,7 +25,7 @@ pub struct Arguments {
     /// The file to write, compressed if its name ends in .gz; - is standard output
     #[arg(short, long, value_name = "FILE", default_value = "merged.json.gz")]
     output: PathBuf,
-    /// Only these ranks, such as 0,4-7
+    /// Only these ranks, such as 0,4-7 [default: all; of more than 2048 traces, the suspects and a peer for each]
     #[arg(long, value_delimiter = ',', value_parser = ranks)]
     ranks: Vec<RangeInclusive<i32>>,
     /// Only from this long after the earliest trace's start, such as 100ms
@@ -58,13 +59,27 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
     crate::target::duration(text).map(Into::into)
 }
 
+/// The ranks of the suspects and their peers.
+fn highlighted_ranks(paths: &[PathBuf]) -> Vec<RangeInclusive<i32>> {
+    output::note(
+        "So many traces would not open together, so only the suspects and their peers are merged. For others, use --ranks.",
+    );
+    let report = analyze_files(paths, Limits::default().names);
+    report.highlights.iter().filter_map(|one| report.traces[one.trace].rank).map(|rank| rank..=rank).collect()
+}
+
 pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let Arguments { paths, output: path, ranks, from, to, categories, exclude_categories, min_duration } =
         arguments;
     ensure!(from.zip(to).is_none_or(|(from, to)| from < to), "--from must come before --to");
+    let (inputs, mut errors) = find_traces(&paths);
+    let ranks = if ranks.is_empty() && inputs.len() > MAX_LISTED_PROCESSES {
+        highlighted_ranks(&paths)
+    } else {
+        ranks
+    };
     let filter =
         MergeFilter { ranks, from, to, categories, without_categories: exclude_categories, min_duration };
-    let (inputs, mut errors) = find_traces(&paths);
     let is_output = |input: &Input| {
         path.canonicalize().is_ok_and(|path| input.path.canonicalize().is_ok_and(|input| input == path))
     };

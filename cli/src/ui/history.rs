@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
-use gputrace_protocol::{Live, LiveWorker, since};
+use gputrace_protocol::{LiveWorker, since};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -27,18 +27,18 @@ pub struct Moment {
 
 impl History {
     /// Adds the figures of this moment, if there are any, and gives the run's history.
-    pub fn record(&mut self, run: &str, live: Option<&Live>) -> Vec<Moment> {
+    pub fn record(&mut self, run: &str, workers: Option<&[LiveWorker]>) -> Vec<Moment> {
         let time = Timestamp::now();
         self.0.retain(|_, moments| {
             moments.retain(|moment| since(moment.time, time) <= HISTORY_LENGTH);
             !moments.is_empty()
         });
         let moments = self.0.entry(run.to_owned()).or_default();
-        if let Some(live) =
-            live.filter(|_| moments.back().is_none_or(|last| since(last.time, time) >= MIN_SAMPLE_INTERVAL))
+        if let Some(workers) = workers
+            .filter(|_| moments.back().is_none_or(|last| since(last.time, time) >= MIN_SAMPLE_INTERVAL))
         {
             let spread = |figure: fn(&LiveWorker) -> Option<u64>| {
-                let mut values: Vec<_> = live.workers.iter().filter_map(figure).collect();
+                let mut values: Vec<_> = workers.iter().filter_map(figure).collect();
                 values.sort_unstable();
                 Some([*values.first()?, values[values.len() / 2], *values.last()?])
             };

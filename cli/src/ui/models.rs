@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use gputrace_analysis::{Diff, Report};
+use gputrace_api::gateway::WorkerPage;
 use gputrace_api::run::TrainingRun;
 use gputrace_api::{GpuNode, GpuTraceRequest};
 use gputrace_protocol::Live;
@@ -33,6 +34,9 @@ pub struct RunRow {
 pub struct RunModel {
     pub run: TrainingRun,
     pub live: Option<Live>,
+    /// In place of `live`, for a run with more workers than its status lists.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workers: Option<WorkerPage>,
     pub live_error: Option<String>,
     pub history: Vec<Moment>,
     /// From the agents, while the run has pods.
@@ -49,6 +53,11 @@ pub struct TraceModel {
     /// The request. There is none on disk, or once it is deleted.
     pub request: Option<GpuTraceRequest>,
     pub files: Vec<FileRow>,
+    /// Only for a large request, of which `files` has a part.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file_pages: Option<FilePages>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub files_error: Option<String>,
     pub report: Option<Arc<Report>>,
     /// For an inspection, in place of `report`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -58,6 +67,13 @@ pub struct TraceModel {
     pub earlier: Vec<Choice>,
     pub compare: String,
     pub diff: Option<Diff>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct FilePages {
+    /// Counted from 1. With 0, the files are those of the suspects and their peers.
+    pub page: usize,
+    pub pages: usize,
 }
 
 /// An option of a `<select>`. In JSON it is the pair of its fields.

@@ -14,7 +14,7 @@ pub struct Query {
     pub name: String,
     /// The figure that a run's heat map shows.
     pub metric: String,
-    /// The page of a run's workers, counted from 1.
+    /// The page of a run's workers, or of a large request's files, counted from 1.
     pub page: usize,
     /// The earlier trace to compare with.
     pub compare: String,

@@ -126,7 +126,7 @@ impl Dashboard {
                 rendering.render(&cluster.runs(&query).await?, |runs| pages::runs(runs, &query))
             }
             (Source::Cluster(cluster), ["runs", namespace, name]) => {
-                rendering.render(&cluster.run(namespace, name).await?, |run| pages::run(run, &query))
+                rendering.render(&cluster.run(namespace, name, &query).await?, |run| pages::run(run, &query))
             }
             (Source::Cluster(cluster), ["runs", namespace, name, "gpu-log", node]) => {
                 files::attach(cluster.gpu_log(namespace, name, node).await?, &format!("{name}_{node}.csv"))
@@ -135,7 +135,7 @@ impl Dashboard {
                 rendering.render(&cluster.requests(&query).await?, |list| pages::requests(list, &query))
             }
             (Source::Cluster(cluster), ["traces", namespace, name]) => {
-                rendering.render(&cluster.trace(namespace, name, &query.compare).await?, pages::trace)
+                rendering.render(&cluster.trace(namespace, name, &query).await?, pages::trace)
             }
             (Source::Cluster(cluster), ["nodes"]) => {
                 rendering.render(&cluster.nodes(&query).await?, pages::nodes)

@@ -11,8 +11,8 @@ use std::time::Duration;
 use gputrace_protocol::RequestName;
 use gputrace_protocol::retention::Retention;
 use gputrace_protocol::storage::{
-    ArtifactKind, Description, FileKey, FolderSummary, INFO, MAX_LISTED, SIDECARS, StoredFolder,
-    StoredRequest, TraceInfo, is_automatic, is_name, short, split_folder,
+    ArtifactKind, Description, FileKey, FolderSummary, INFO, MANIFEST_STATUS, MAX_LISTED, SIDECARS,
+    StoredFolder, StoredRequest, TraceInfo, is_automatic, is_name, short, split_folder,
 };
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -143,6 +143,7 @@ impl Catalog {
                 .filter(|file| ArtifactKind::of_file(file).is_some())
                 .cloned()
                 .collect(),
+            has_manifest: folder.sizes.contains_key(MANIFEST_STATUS),
             request: folder.origin.request.clone(),
             namespace_uid: folder.origin.namespace_uid.clone(),
             ..StoredFolder::default()

@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use gputrace_analysis::{Contents, VerifyError, copy_verified};
-use gputrace_protocol::storage::{ArtifactKind, FileKey, MAX_NAME, short};
+use gputrace_protocol::storage::{ArtifactKind, DIGEST, FileKey, MAX_NAME, short};
 use gputrace_protocol::{Candidate, Failure, Reason, RequestRef, TraceEntry};
 use sha2::{Digest, Sha256};
 use tempfile::TempPath;
@@ -145,6 +145,11 @@ impl Store {
     /// Deletes an artifact with its sidecars.
     pub fn remove(&self, key: &FileKey) -> io::Result<()> {
         self.catalog.remove(&key.folder, |file| file.starts_with(&key.file))
+    }
+
+    /// Does the same, but leaves its digest.
+    pub fn remove_but_digest(&self, key: &FileKey) -> io::Result<()> {
+        self.catalog.remove(&key.folder, |file| file.starts_with(&key.file) && !file.ends_with(DIGEST))
     }
 
     /// Writes a small file beside an artifact, which is of use without it. So a failure is only logged.

@@ -3,6 +3,7 @@
 //! [`service::Captures`] takes orders of every kind. What belongs to one kind has a folder:
 //! [`kineto`] for traces, and [`inspection`].
 
+mod choice;
 pub mod destination;
 pub mod inspection;
 mod journal;

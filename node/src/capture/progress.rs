@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gputrace_kineto::ProcessId;
 use gputrace_protocol::limits::MAX_ATTEMPTS;
-use gputrace_protocol::storage::{ArtifactKind, INFO, TraceInfo};
+use gputrace_protocol::storage::{ArtifactKind, INFO, StorageState, TraceInfo};
 use gputrace_protocol::{
     Candidate, CaptureKind, Failure, Order, ProcessRef, Purpose, Reason, Samples, StepMeasurement,
     TraceEntry, TraceState, Window, WithdrawalCause,
@@ -243,7 +243,8 @@ impl Progress {
         let address = self.address(&tools.node, index);
         tools.store.annotate(&address, INFO, &self.info(&tools.node, index));
         self.stored = self.stored.or(tools.store.catalog.stored(&address.key.folder));
-        self.processes[index].entry.storage = tools.first_storage_state;
+        self.processes[index].entry.storage =
+            if self.order.awaits_choice { StorageState::OnNode } else { tools.first_storage_state };
     }
 
     pub fn warn(&mut self, warning: String) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
-use gputrace_protocol::limits::{MAX_DURATION, MAX_PROCESSES};
+use gputrace_protocol::limits::{MAX_DURATION, MAX_LISTED_PROCESSES};
 use gputrace_protocol::storage::{FileKey, StorageState, is_name};
 use gputrace_protocol::{
     Candidate, CaptureKind, Order, Purpose, RequestRef, Sampling, StepMeasurement, TraceState, Window,
@@ -16,7 +16,6 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use crate::capture::destination::Destination;
-use crate::capture::inspection;
 use crate::capture::journal::Journal;
 use crate::capture::kineto::part::Part;
 use crate::capture::kineto::preflight::checks::{Examination, Preflight};
@@ -27,6 +26,7 @@ use crate::capture::state::Capture;
 use crate::capture::tombstones::Tombstones;
 use crate::capture::tools::Tools;
 use crate::capture::uploads::{Location, StoredArtifact};
+use crate::capture::{choice, inspection};
 use crate::change::{Change, Report};
 use crate::host::process;
 
@@ -213,6 +213,14 @@ impl Captures {
         report
     }
 
+    /// Deletes a request's traces but for those with these names. Gives its report, if it has one.
+    pub fn keep_only(&self, uid: &str, files: &[String]) -> Option<Report> {
+        let _no_new_attempt = self.tombstones.lock();
+        let capture = self.get(&Key::Capture(uid.into()))?;
+        choice::keep_only(&self.tools, &capture, files);
+        Some(capture.report())
+    }
+
     /// Takes up what an earlier agent left open. No config is handed over again.
     pub fn recover(&self) {
         for progress in self.journal.read_all() {
@@ -373,6 +381,6 @@ fn validate(Order { request, processes, inspection, .. }: &Order) -> anyhow::Res
         .filter(|name| !name.is_empty());
     let mut names = [&request.namespace, &request.name, &request.uid].into_iter().chain(of_processes);
     ensure!(names.all(|name| is_name(name)), "a name is not valid");
-    ensure!(processes.len() <= MAX_PROCESSES, "more than {MAX_PROCESSES} processes");
+    ensure!(processes.len() <= MAX_LISTED_PROCESSES, "more than {MAX_LISTED_PROCESSES} processes");
     Ok(())
 }

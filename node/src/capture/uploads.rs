@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use gputrace_protocol::storage::{FileKey, StorageState, TraceInfo};
-use gputrace_protocol::{TraceEntry, clip};
+use gputrace_protocol::{Purpose, TraceEntry, clip};
 use jiff::Timestamp;
 
 use crate::capture::state::Capture;
@@ -15,6 +15,8 @@ pub struct StoredArtifact {
     pub key: FileKey,
     /// What belongs in its `.info` file.
     pub info: TraceInfo,
+    /// The operator may ask for its outline, so its digest stays on the node after an upload.
+    pub may_be_outlined: bool,
     capture: Arc<Capture>,
 }
 
@@ -42,6 +44,7 @@ impl StoredArtifact {
             let describe = |(index, entry): (usize, &TraceEntry)| Self {
                 key: progress.order.request.file(entry.file_name()),
                 info: progress.info(node, index),
+                may_be_outlined: progress.order.purpose == Purpose::BatchedTrace,
                 capture: Arc::clone(capture),
             };
             entries

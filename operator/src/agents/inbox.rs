@@ -46,6 +46,12 @@ impl Inbox {
         self.subscribers.remove(uid);
     }
 
+    pub fn forget_unless_subscribed(&mut self, uid: &str) {
+        if !self.subscribers.contains_key(uid) {
+            self.entries.remove(uid);
+        }
+    }
+
     pub fn has_subscribers(&self) -> bool {
         !self.subscribers.is_empty()
     }

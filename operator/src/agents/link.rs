@@ -178,6 +178,10 @@ impl Link {
         }
     }
 
+    pub fn is_failing(&self) -> bool {
+        self.outage().is_some() || self.failing_since.lock().is_some()
+    }
+
     /// Counts the new connections and the failed calls, or gives `None` while there is no connection.
     /// While the count stays the same, the agent has missed nothing that was sent to it.
     pub fn disruptions(&self) -> Option<u64> {

@@ -1,6 +1,7 @@
 //! The operator's calls to the agents, and what it hears from them.
 
 mod connection;
+mod fan_out;
 mod gpu_nodes;
 mod inbox;
 mod link;
@@ -9,6 +10,7 @@ mod pool;
 mod reviews;
 mod subscription;
 
+pub use self::fan_out::{WAIT_FOR_THE_LAST, are_the_last_few, fan_out};
 pub use self::gpu_nodes::GpuNodes;
 pub use self::inbox::Interest;
 pub use self::link::{FileSize, Reply};

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::{StreamExt, stream};
 use gputrace_protocol::Roster;
 use gputrace_protocol::calls::Call;
 use gputrace_protocol::pace::Pace;
@@ -17,8 +16,9 @@ use kube::Client;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
-use tokio::time::{sleep, timeout_at};
+use tokio::time::sleep;
 
+use super::fan_out::{AT_ONCE, fan_out};
 use super::gpu_nodes::GpuNodes;
 use super::link::{FileSize, Link, Reply, TOO_SLOW};
 use super::outage::Outage;
@@ -53,7 +53,7 @@ impl Drop for OpenLink {
 
 impl Agents {
     /// How many agents one [`Self::call_each`] calls at once.
-    pub const CALLED_AT_ONCE: usize = 256;
+    pub const CALLED_AT_ONCE: usize = AT_ONCE;
     /// The usual limit for a [`Self::call_each`]. It outlasts the opening of a link and one call.
     pub const FAN_OUT_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -95,7 +95,7 @@ impl Agents {
         bodies: Vec<(String, C::Body)>,
         limit: Duration,
     ) -> Replies<C::Answer> {
-        self.fan_out::<C, _>(bodies, limit).await
+        self.call_many::<C, _>(bodies, limit).await
     }
 
     /// Sends every node the same body. The limit works as for [`Self::call_each`].
@@ -107,21 +107,25 @@ impl Agents {
     ) -> Replies<C::Answer> {
         let body = Arc::new(body);
         let bodies = nodes.into_iter().map(|node| (node, Arc::clone(&body))).collect();
-        self.fan_out::<C, _>(bodies, limit).await
+        self.call_many::<C, _>(bodies, limit).await
     }
 
-    async fn fan_out<C: Call, B: Borrow<C::Body>>(
+    async fn call_many<C: Call, B: Borrow<C::Body>>(
         &self,
         bodies: Vec<(String, B)>,
         limit: Duration,
     ) -> Replies<C::Answer> {
-        let deadline = tokio::time::Instant::now() + limit;
-        let call = |(node, body): (String, B)| async move {
-            let reply = timeout_at(deadline, self.call::<C>(&node, body.borrow())).await;
-            let reply = reply.unwrap_or_else(|_| Err(self.link(&node).note_failure(TOO_SLOW)));
-            (node, reply)
-        };
-        stream::iter(bodies).map(call).buffer_unordered(Self::CALLED_AT_ONCE).collect().await
+        let (mut silent, mut tasks, mut replies) = (Vec::new(), Vec::new(), Replies::new());
+        for (node, body) in bodies {
+            silent.push(node.clone());
+            // Boxed, so that a call which waits for its turn takes no room yet.
+            tasks.push(async move { (Box::pin(self.call::<C>(&node, body.borrow())).await, node) });
+        }
+        fan_out(tasks, limit, |(reply, node)| drop(replies.insert(node, reply))).await;
+        for node in silent {
+            replies.entry(node).or_insert_with_key(|node| Err(self.link(node).note_failure(TOO_SLOW)));
+        }
+        replies
     }
 
     /// Opens a stored file on a node. `None` means that its agent does not have the file.
@@ -147,6 +151,16 @@ impl Agents {
     /// A count that changes whenever a node's agent may have missed a call, or `None` while there is no connection.
     pub fn disruptions(&self, node: &str) -> Option<u64> {
         self.link(node).disruptions()
+    }
+
+    /// Whether there is no connection to a node's agent, or its last call failed.
+    pub fn is_failing(&self, node: &str) -> bool {
+        self.link(node).is_failing()
+    }
+
+    /// Drops the entries of a request that the agents have streamed, but for those of the nodes that it listens to.
+    pub fn forget_entries(&self, uid: &str) {
+        self.links.lock().values().for_each(|open| open.link.inbox.lock().forget_unless_subscribed(uid));
     }
 
     /// Gives the link to a node, and opens it if need be.

@@ -8,6 +8,7 @@ mod refusal;
 mod routes;
 mod steps;
 mod tickets;
+mod workers;
 
 pub use self::routes::Gateway;
 pub use self::tickets::Tickets;

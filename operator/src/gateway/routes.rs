@@ -23,6 +23,7 @@ use super::process_list::{Checks, list_processes};
 use super::refusal::Refusal;
 use super::steps::read_steps;
 use super::tickets::{Caller, Tickets};
+use super::workers::page_of;
 use crate::agents::Agents;
 use crate::policy::Policy;
 use crate::results::{Files, FolderMatch, NamespaceFiles};
@@ -52,6 +53,8 @@ struct Query {
     target: Option<String>,
     rehearse: bool,
     all_nodes: bool,
+    /// Counted from 1.
+    page: usize,
 }
 
 impl Gateway {
@@ -125,6 +128,10 @@ impl Gateway {
                 let gpus = if query.all_nodes { GpuScope::AllNodes } else { GpuScope::Workers };
                 reply::json(&read_live(resolver, agents, namespace, target, gpus).await?)
             }
+            ["workers"] => reply::json(&page_of(
+                read_live(resolver, agents, namespace, target, GpuScope::Workers).await?,
+                query.page,
+            )),
             _ => return Err(no_route()),
         };
         Ok(answer.into_response())

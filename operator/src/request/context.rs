@@ -44,6 +44,8 @@ pub struct Context {
     pub sessions: Sessions,
     pub queue: Mutex<Queue>,
     pub claims: Mutex<ProcessClaims>,
+    /// Held while a large request is analyzed, or a finished one's lists are read. Each takes tens of megabytes.
+    pub large_work: tokio::sync::Mutex<()>,
 }
 
 impl Context {
@@ -53,6 +55,7 @@ impl Context {
             queue: Mutex::new(Queue::new(uses.policy.max_active_per_namespace.into())),
             sessions: Sessions::new(wakeups.clone()),
             claims: Mutex::default(),
+            large_work: tokio::sync::Mutex::default(),
             uses,
             requests,
             wakeups,

@@ -10,6 +10,7 @@ use kube::ResourceExt;
 use kube::runtime::Controller;
 use kube::runtime::controller::{Action, Config};
 use kube::runtime::watcher;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::context::{Context, Dependencies};
 use super::watch::{Change, RequestWatch, find_cached};
@@ -73,6 +74,7 @@ async fn review_storage(context: Arc<Context>) {
 fn has_stale_storage(context: &Context, request: &CachedRequest) -> bool {
     let (reference, status) = (RequestRef::of(&request.metadata), &request.status);
     status.phase.is_finished()
+        && status.manifest.is_none()
         && context.uses.storage.of(&reference, &status.trace_path, &status.nodes, status.storage.as_ref())
             != status.storage
 }
@@ -96,7 +98,13 @@ async fn reconcile(cached: Arc<CachedRequest>, context: Arc<Context>) -> kube::R
         }
     }
     let session = context.sessions.open(&request);
-    let step = tokio::time::timeout(RECONCILE_TIMEOUT, shell::step(&context, &session, &request)).await;
+    let step = {
+        let (context, session, request) = (Arc::clone(&context), Arc::clone(&session), request.clone());
+        async move { tokio::time::timeout(RECONCILE_TIMEOUT, shell::step(&context, &session, &request)).await }
+    };
+    // In a task of its own, so that the work of a large request keeps no other from its turn.
+    let step = AbortOnDropHandle::new(tokio::spawn(step)).await;
+    let step = step.unwrap_or_else(|error| std::panic::resume_unwind(Box::new(error)));
     if find_cached(&context.requests, &request).is_none() {
         // It was deleted during the step, which may have taken a place or a claim after the clean-up.
         deletion::forget(&context, &cached);

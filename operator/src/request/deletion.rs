@@ -47,6 +47,11 @@ pub fn forget(context: &Context, deleted: &CachedRequest) -> Option<Arc<Session>
 
 async fn withdraw(context: &Context, deleted: &CachedRequest, session: Option<&Session>) {
     let (mut nodes, cause) = life::withdrawal_of_deleted(&deleted.status, context.uses.on_delete);
+    let is_open = !deleted.status.phase.is_finished();
+    if deleted.status.manifest.is_some() && (is_open || context.uses.on_delete == OnDelete::EraseTraces) {
+        // Its status does not name its nodes.
+        nodes.extend(context.uses.agents.nodes().names());
+    }
     nodes.extend(session.into_iter().flat_map(|session| session.subscription.lock().nodes()));
     let withdrawal = Withdrawal { request: RequestRef::of(&deleted.metadata), cause };
     context.uses.agents.call_all::<Withdraw>(nodes, withdrawal, Agents::FAN_OUT_TIMEOUT).await;

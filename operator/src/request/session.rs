@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use gputrace_api::manifest::{Packed, Page};
 use gputrace_protocol::RequestRef;
 use kube::runtime::reflector::ObjectRef;
 use parking_lot::Mutex;
@@ -20,11 +21,21 @@ const BATCH_WRITE_INTERVAL: Duration = Duration::from_secs(3);
 pub struct Session {
     /// The stage in which the last step left the request, if that step succeeded.
     pub stage: Mutex<Option<Stage>>,
+    /// Likewise for a request with a manifest, until it has finished and all this is stored.
+    pub unlisted: Mutex<Option<Unlisted>>,
     pub subscription: Mutex<Subscription>,
     /// Held during a step.
     pub stepping: tokio::sync::Mutex<()>,
-    /// When the request, batched and not finished, last took a step.
+    /// When the request, batched and not finished or with a manifest, last took a step.
     pub last_batched_step: Mutex<Option<Instant>>,
+}
+
+/// What a large request has beside its status.
+#[derive(Default)]
+pub struct Unlisted {
+    pub lists: Page,
+    /// Until it is stored.
+    pub report: Option<Packed>,
 }
 
 impl Session {
@@ -36,7 +47,9 @@ impl Session {
 
     /// Whether the request has finished, and expects nothing more of any agent.
     pub fn is_spent(&self) -> bool {
-        matches!(*self.stage.lock(), Some(Stage::Finished)) && self.subscription.lock().nodes().is_empty()
+        matches!(*self.stage.lock(), Some(Stage::Finished))
+            && self.unlisted.lock().is_none()
+            && self.subscription.lock().nodes().is_empty()
     }
 }
 
@@ -62,6 +75,7 @@ impl Sessions {
             let wake = Arc::new(move || wakeups.wake_by_name(name.clone()));
             Arc::new(Session {
                 stage: Mutex::default(),
+                unlisted: Mutex::default(),
                 subscription: Mutex::new(Subscription::new(&request.uid, wake)),
                 stepping: tokio::sync::Mutex::default(),
                 last_batched_step: Mutex::default(),

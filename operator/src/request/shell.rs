@@ -3,23 +3,28 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use gputrace_api::manifest::pack;
 use gputrace_api::{GpuTraceRequest, GpuTraceRequestStatus as Status, Mode};
 use gputrace_protocol::calls::{
-    PlaceInspectionOrder, PlaceOrder, TakeInspectionSurvey, TakeSurvey, Withdraw,
+    KeepOnly, PlaceInspectionOrder, PlaceOrder, TakeInspectionSurvey, TakeSurvey, Withdraw,
 };
-use gputrace_protocol::{NodeEntry, RequestRef, Withdrawal, WithdrawalCause};
+use gputrace_protocol::{NodeEntry, Order, RequestRef, Withdrawal, WithdrawalCause};
 use jiff::Timestamp;
 use kube::Api;
 use kube::api::{DeleteParams, Preconditions};
 
 use super::context::Context;
+use super::large_status::LargeStatus;
 use super::life::{self, Effect, Facts, Observation, Reports, State, Transition};
 use super::queue::QueueOrder;
 use super::session::Session;
 use super::status_writer::StatusWriter;
-use crate::agents::{Agents, Interest};
+use crate::agents::{Agents, Interest, Replies, WAIT_FOR_THE_LAST, are_the_last_few};
 use crate::cached_request::NodeArtifacts;
-use crate::{results, target};
+use crate::results::{self, Summarized};
+use crate::target;
+
+const WAIT_FOR_LARGE_WORK: Duration = Duration::from_secs(1);
 
 /// Gives the time after which the next step is due, if nothing wakes the request sooner.
 pub async fn step(
@@ -42,23 +47,31 @@ pub async fn step(
         namespace_uid: namespace_uid.as_deref(),
     };
     let writer = StatusWriter::new(&api, &object, &context.uses.events, &context.uses.metrics);
-    let mut shell = Shell { context, session, request, object: &object, api: &api, writer };
-
     // If this step fails, the next one starts from the status alone, as after a crash.
-    let mut state = State::resume(&object, session.stage.lock().take());
-    let mut observed = Observation::Woken;
+    let (stage, unlisted) = (session.stage.lock().take(), session.unlisted.lock().take());
+    let is_large_and_finished =
+        object.status.as_ref().is_some_and(|status| status.manifest.is_some() && status.phase.is_finished());
+    let mut _large_work = None;
+    if is_large_and_finished && unlisted.is_none() {
+        let Ok(turn) = context.large_work.try_lock() else { return Ok(Some(WAIT_FOR_LARGE_WORK)) };
+        _large_work = Some(turn);
+    }
+    let mut large = LargeStatus::new(&context.uses, request, &object);
+    let (mut observed, lists) = match large.read_lists(unlisted).await {
+        Ok(lists) => (Observation::Woken, lists),
+        Err(cause) => (Observation::ListsUnreadable(cause), None),
+    };
+    let mut shell = Shell { context, session, request, object: &object, api: &api, writer, large };
+    let mut state = State::resume(&object, stage, lists);
     loop {
         let Transition { state: next, effects } = life::next(facts, state, observed, Timestamp::now());
         state = next;
         observed = Observation::Done;
         for effect in effects {
             if let Effect::Sleep(pause) = effect {
-                let is_batch_open = state.status.batched && !state.status.phase.is_finished();
-                *session.last_batched_step.lock() = is_batch_open.then(Instant::now);
-                *session.stage.lock() = Some(state.stage);
-                return Ok(pause);
+                return Ok(shell.rest(state, pause));
             }
-            observed = shell.perform(effect, &state.status).await?;
+            observed = shell.perform(effect, &mut state.status).await?;
         }
     }
 }
@@ -70,10 +83,25 @@ struct Shell<'a> {
     object: &'a GpuTraceRequest,
     api: &'a Api<GpuTraceRequest>,
     writer: StatusWriter<'a>,
+    large: LargeStatus<'a>,
 }
 
 impl Shell<'_> {
-    async fn perform(&mut self, effect: Effect, status: &Status) -> kube::Result<Observation> {
+    /// Leaves in the session what the next step needs, and gives the time after which that is due.
+    fn rest(self, State { stage, status }: State, pause: Option<Duration>) -> Option<Duration> {
+        let (is_finished, is_large) = (status.phase.is_finished(), status.manifest.is_some());
+        *self.session.last_batched_step.lock() =
+            (status.batched && !is_finished || is_large).then(Instant::now);
+        *self.session.stage.lock() = Some(stage).filter(|_| is_finished || !self.large.is_unreadable());
+        if !is_large {
+            return pause;
+        }
+        let review = self.large.next_review(&status);
+        *self.session.unlisted.lock() = self.large.leave(status);
+        pause.into_iter().chain(review).min()
+    }
+
+    async fn perform(&mut self, effect: Effect, status: &mut Status) -> kube::Result<Observation> {
         let (context, request, metadata) = (self.context, self.request, &self.object.metadata);
         let (uses, mode, limit) = (&context.uses, self.object.spec.mode, Agents::FAN_OUT_TIMEOUT);
         Ok(match effect {
@@ -112,18 +140,15 @@ impl Shell<'_> {
                 context.claims.lock().release(&request.uid, Timestamp::now());
                 Observation::Done
             }
-            Effect::Order(bodies) => Observation::Answered(match mode {
-                Mode::Trace => uses.agents.call_each::<PlaceOrder>(bodies, limit).await,
-                Mode::Inspect => uses.agents.call_each::<PlaceInspectionOrder>(bodies, limit).await,
-            }),
+            Effect::Order(bodies) => Observation::Answered(self.order(bodies, status).await),
             Effect::Listen { nodes, interest } => Observation::Reported(self.listen(&nodes, interest)),
             Effect::Withdraw { nodes, cause } => Observation::Reported(self.withdraw(nodes, cause).await),
-            Effect::Summarize => Observation::Summarized(match mode {
-                Mode::Trace => results::summarize(&uses.files, request, status).await,
-                Mode::Inspect => results::summarize_inspection(&uses.files, request, status).await,
-            }),
+            Effect::Summarize => Observation::Summarized(self.summarize(status).await),
+            Effect::KeepOnly(bodies) => {
+                Observation::Chosen(uses.agents.call_each::<KeepOnly>(bodies, limit).await)
+            }
             Effect::LocateTraces => {
-                let artifacts: Vec<_> = status.nodes.iter().cloned().map(NodeArtifacts::from).collect();
+                let artifacts: Vec<_> = status.nodes.iter().map(NodeArtifacts::of).collect();
                 Observation::Located(uses.storage.of(
                     request,
                     &status.trace_path,
@@ -132,7 +157,11 @@ impl Shell<'_> {
                 ))
             }
             Effect::WriteStatus => {
-                self.writer.write(status).await?;
+                if status.manifest.is_some() {
+                    self.large.write(&mut self.writer, status).await?;
+                } else {
+                    self.writer.write(status).await?;
+                }
                 Observation::Done
             }
             Effect::Delete => {
@@ -145,6 +174,29 @@ impl Shell<'_> {
             }
             Effect::Sleep(_) => Observation::Done,
         })
+    }
+
+    async fn order(&self, orders: Vec<(String, Order)>, status: &Status) -> Replies<NodeEntry> {
+        // A large request that asks a few silent nodes again must not be held up by them.
+        let is_asking_again = status.manifest.is_some()
+            && orders.iter().all(|(_, order)| order.processes.is_empty())
+            && are_the_last_few(orders.len(), status.nodes.len());
+        let limit = if is_asking_again { WAIT_FOR_THE_LAST } else { Agents::FAN_OUT_TIMEOUT };
+        match self.object.spec.mode {
+            Mode::Trace => self.context.uses.agents.call_each::<PlaceOrder>(orders, limit).await,
+            Mode::Inspect => self.context.uses.agents.call_each::<PlaceInspectionOrder>(orders, limit).await,
+        }
+    }
+
+    async fn summarize(&mut self, status: &Status) -> Summarized {
+        let (files, is_large) = (&self.context.uses.files, status.manifest.is_some());
+        let _turn = if is_large { Some(self.context.large_work.lock().await) } else { None };
+        let (summarized, report) = match self.object.spec.mode {
+            Mode::Trace => results::summarize(files, self.request, status).await,
+            Mode::Inspect => results::summarize_inspection(files, self.request, status).await,
+        };
+        self.large.report = (is_large && summarized.summary.is_some()).then(|| pack(&report).ok()).flatten();
+        summarized
     }
 
     fn listen(&self, nodes: &BTreeSet<String>, interest: Interest) -> Reports {

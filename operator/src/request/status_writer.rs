@@ -37,6 +37,11 @@ impl<'a> StatusWriter<'a> {
         Self { api, request, events, metrics, written, resource_version: request.resource_version() }
     }
 
+    /// What the API server has of the operator's part.
+    pub fn written(&self) -> &Status {
+        &self.written
+    }
+
     /// Writes the operator's part of `status`, if that has changed.
     ///
     /// It fails with a conflict if anyone else has changed the request since this step read it. So a

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 
 use futures::TryStreamExt;
-use gputrace_protocol::storage::{ArtifactKind, FileKey, INFO, SIDECARS, split_folder};
+use gputrace_protocol::storage::{
+    ArtifactKind, FileKey, INFO, MANIFEST, SIDECARS, is_of_manifest, split_folder,
+};
 use gputrace_service::{Bucket, BucketError};
 use jiff::Timestamp;
 
@@ -63,7 +65,10 @@ pub async fn list_folders(
 /// The name of the artifact that a file is, or is a sidecar of. Any other file has none.
 pub fn artifact_of(file: &str) -> Option<&str> {
     let artifact = SIDECARS.iter().find_map(|suffix| file.strip_suffix(suffix)).unwrap_or(file);
-    ArtifactKind::of_file(artifact).map(|_| artifact)
+    // It may be a whole key. The files of a manifest count as one artifact.
+    let name = file.rsplit('/').next().unwrap_or_default();
+    let manifest = is_of_manifest(name).then(|| &file[..file.len() - name.len() + MANIFEST.len()]);
+    ArtifactKind::of_file(artifact).map(|_| artifact).or(manifest)
 }
 
 /// Deletes each trace in a folder that has its `.info` beside it, with its sidecars. The `.info`

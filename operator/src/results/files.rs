@@ -1,6 +1,6 @@
 //! Reads stored files from a node or from the bucket, whoever they belong to.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
@@ -8,22 +8,30 @@ use futures::{StreamExt, TryStreamExt, stream};
 use gputrace_protocol::RequestName;
 use gputrace_protocol::calls::{FindFolders, MAX_BODY};
 use gputrace_protocol::storage::{
-    ArtifactKind, Fetch, FileKey, Place, StoredFolder, TraceInfo, short, split_folder,
+    ArtifactKind, Fetch, FileKey, MANIFEST_STATUS, Place, StoredFolder, TraceInfo, short, split_folder,
 };
 use gputrace_service::{Bucket, Download};
+use tokio::sync::Semaphore;
 
 use super::bucket_folders::{BucketFolder, list_folders};
 use crate::agents::{Agents, FileSize};
 
 pub(super) const INFO_READS_AT_ONCE: usize = 8;
+const NODES_OUTLINED_AT_ONCE: usize = 16;
 
 #[derive(Clone)]
 pub struct Files {
     pub agents: Arc<Agents>,
     pub bucket: Option<Bucket>,
+    /// Bounds the whole digests that are held only to be cut down to outlines.
+    pub(super) outlining: Arc<Semaphore>,
 }
 
 impl Files {
+    pub fn new(agents: Arc<Agents>, bucket: Option<Bucket>) -> Self {
+        Self { agents, bucket, outlining: Arc::new(Semaphore::new(NODES_OUTLINED_AT_ONCE)) }
+    }
+
     /// Opens a file, or gives `None` if neither the node nor the bucket has it. The node comes first,
     /// since a file leaves it only once the bucket has it.
     pub async fn open(
@@ -131,9 +139,12 @@ impl Files {
         fits: impl Fn(&str) -> bool,
     ) -> anyhow::Result<Vec<StoredFolder>> {
         let Some(bucket) = &self.bucket else { return Ok(Vec::new()) };
-        let mut traces = HashMap::<_, Vec<_>>::new();
+        let (mut traces, mut with_status) = (HashMap::<_, Vec<_>>::new(), HashSet::new());
         let note_trace = |key: FileKey| {
-            if fits(&key.folder) && ArtifactKind::of_file(&key.file).is_some() {
+            if fits(&key.folder) && key.file == MANIFEST_STATUS {
+                traces.entry(key.folder.clone()).or_default();
+                with_status.insert(key.folder);
+            } else if fits(&key.folder) && ArtifactKind::of_file(&key.file).is_some() {
                 traces.entry(key.folder).or_default().push(key.file);
             }
         };
@@ -141,13 +152,23 @@ impl Files {
             list_folders(bucket, below, note_trace).await.context("The operator cannot list the bucket")?;
         let with_traces: Vec<_> =
             folders.into_iter().filter_map(|folder| Some((traces.remove(&folder.name)?, folder))).collect();
+        let with_status = &with_status;
         let describe = |(traces, folder): (Vec<String>, BucketFolder)| async move {
             let TraceInfo { request, namespace_uid, .. } = match folder.info {
                 Some(key) => self.read_info(&Place::Bucket, key).await?,
                 None => TraceInfo::default(),
             };
             let (stored, folder) = (folder.first_upload, folder.name);
-            Ok(StoredFolder { folder, stored, traces, request, namespace_uid, ..StoredFolder::default() })
+            let has_manifest = with_status.contains(&folder);
+            Ok(StoredFolder {
+                folder,
+                stored,
+                traces,
+                has_manifest,
+                request,
+                namespace_uid,
+                ..StoredFolder::default()
+            })
         };
         stream::iter(with_traces).map(describe).buffered(INFO_READS_AT_ONCE).try_collect().await
     }

@@ -2,11 +2,13 @@
 
 mod bucket_folders;
 mod deleted_requests;
+mod digests;
 mod erasure;
 mod files;
 mod gpu_log;
 mod inspection_summary;
 mod live_requests;
+mod manifests;
 mod namespace_files;
 mod ownership;
 mod retention;
@@ -17,6 +19,7 @@ pub use self::bucket_folders::erase;
 pub use self::erasure::Erasure;
 pub use self::files::Files;
 pub use self::inspection_summary::summarize_inspection;
+pub use self::manifests::{ManifestStore, Unreadable};
 pub use self::namespace_files::NamespaceFiles;
 pub use self::ownership::{FolderMatch, NamespaceIdentity};
 pub use self::retention::{ExpiredRequests, enforce_retention};

@@ -1,39 +1,71 @@
-//! `status.summary`: the job's analysis, from the digests that the agents made.
+//! `status.summary` of a trace: the job's analysis, from the digests that the agents made.
 
-use std::time::Duration;
-
-use anyhow::{Context as _, ensure};
-use futures::{StreamExt, stream};
-use gputrace_analysis::{Context, Diff, Digested, Member, Report};
+use gputrace_analysis::{Diff, Report, Role};
+use gputrace_api::manifest::{Highlight, StoredReport};
 use gputrace_api::summary::Summary;
 use gputrace_api::{GpuTraceRequest, GpuTraceRequestStatus as Status};
-use gputrace_protocol::storage::{DIGEST, Place};
-use gputrace_protocol::{Reason, RequestRef, TraceEntry, TraceState};
-use tokio::time::{Instant, timeout_at};
+use gputrace_protocol::RequestRef;
+use tokio::task::block_in_place;
 
+use super::digests::{Gathering, Part};
 use super::files::Files;
-
-/// How long all the digests get. The request then finishes with those that have come.
-pub(super) const DIGESTS_TIMEOUT: Duration = Duration::from_secs(15);
-pub(super) const DIGESTS_AT_ONCE: usize = 32;
+use super::manifests::ManifestStore;
 
 #[derive(Clone, Debug, Default)]
 pub struct Summarized {
     pub summary: Option<Summary>,
+    pub highlights: Vec<Highlight>,
     /// Says how many traces the summary leaves out, and why.
     pub warning: Option<String>,
-}
-
-/// One process's part in the analysis.
-struct Part {
-    file: String,
-    digested: Digested,
+    /// The node and the file of each of those.
+    pub unanalyzed: Vec<(String, String)>,
 }
 
 /// Analyzes a request's stored traces. Whatever goes wrong here costs only a warning.
-pub async fn summarize(files: &Files, request: &RequestRef, status: &Status) -> Summarized {
-    let (report, warning) = report(files, request, status).await;
-    Summarized { summary: report.as_ref().map(Summary::of_traces), warning }
+pub async fn summarize(files: &Files, request: &RequestRef, status: &Status) -> (Summarized, StoredReport) {
+    let Gathering { parts, mut error, .. } = Gathering::of(files, request, status).await;
+    let members: Vec<_> = parts.iter().filter_map(Part::member).collect();
+    let analyze = || block_in_place(|| std::panic::catch_unwind(|| gputrace_analysis::analyze(&members)));
+    let report = (!members.is_empty()).then(analyze).transpose().unwrap_or_else(|_| {
+        error = Some("The analysis failed.".to_owned());
+        None
+    });
+    let left_out = parts.iter().filter(|part| report.is_none() || part.digested.is_none());
+    let unanalyzed: Vec<_> =
+        left_out.map(|part| (part.node.to_owned(), part.trace.file_name().to_owned())).collect();
+    let warning = unanalyzed.first().map(|(node, _)| {
+        format!(
+            "The summary leaves out {} of {} traces: try `kubectl gputrace analyze` on them. {}",
+            unanalyzed.len(),
+            parts.len(),
+            error.unwrap_or_else(|| format!("The digests of {node} did not come in time."))
+        )
+    });
+    let summary = report.as_ref().map(Summary::of_traces);
+    let highlights = report.as_ref().map(highlights).unwrap_or_default();
+    (
+        Summarized { summary, highlights, warning, unanalyzed },
+        StoredReport { traces: report, ..StoredReport::default() },
+    )
+}
+
+fn highlights(report: &Report) -> Vec<Highlight> {
+    // Of separate jobs, those with a suspect come first.
+    let mut all: Vec<_> = report.highlights.iter().collect();
+    let has_suspect: std::collections::HashSet<_> =
+        all.iter().filter(|one| one.role == Role::Suspect).map(|one| report.traces[one.trace].job).collect();
+    all.sort_by_key(|one| !has_suspect.contains(&report.traces[one.trace].job));
+    let highlight = |one: &gputrace_analysis::Highlight| {
+        let trace = &report.traces[one.trace];
+        Highlight {
+            suspect: one.role == Role::Suspect,
+            rank: trace.rank,
+            pod: trace.pod.clone().unwrap_or_default(),
+            node: trace.node.clone().unwrap_or_default(),
+            file: trace.file.clone(),
+        }
+    };
+    all.into_iter().take(Highlight::MOST).map(highlight).collect()
 }
 
 /// Compares the traces of two finished requests, if both are traces and all their digests can be read.
@@ -44,74 +76,17 @@ pub async fn compare_traces(
 ) -> Option<Diff> {
     let whole = async |request: &GpuTraceRequest| {
         let status = request.status.as_ref().filter(|_| request.spec.mode.is_trace())?;
-        let (report, warning) = report(files, &RequestRef::of(&request.metadata), status).await;
-        report.filter(|_| warning.is_none())
+        let request = &RequestRef::of(&request.metadata);
+        if let Some(manifest) = &status.manifest {
+            return ManifestStore { files, request }
+                .read::<StoredReport>(manifest, &manifest.report)
+                .await
+                .ok()?
+                .traces;
+        }
+        let (summarized, report) = summarize(files, request, status).await;
+        report.traces.filter(|_| summarized.warning.is_none())
     };
-    let (before, after) = tokio::join!(whole(before), whole(after));
+    let (before, after) = tokio::join!(Box::pin(whole(before)), Box::pin(whole(after)));
     Some(gputrace_analysis::diff(&before?, &after?))
-}
-
-/// Also gives the warning that says which traces the report leaves out.
-async fn report(files: &Files, request: &RequestRef, status: &Status) -> (Option<Report>, Option<String>) {
-    let counts = |trace: &&TraceEntry| {
-        trace.state == TraceState::Stored || trace.reason == Some(Reason::NothingRecorded)
-    };
-    let mut traces = Vec::new();
-    for entry in status.current_entries() {
-        traces.extend(entry.traces.iter().filter(counts).map(|trace| (entry.name.clone(), trace.clone())));
-    }
-    let (wanted, deadline) = (traces.len(), Instant::now() + DIGESTS_TIMEOUT);
-    let fetch = |(node, trace): (String, TraceEntry)| async move {
-        let part = timeout_at(deadline, fetch_part(files, request, &node, &trace)).await;
-        part.context("It did not come in time").flatten().map_err(|error| {
-            let error = format!("{error:#}");
-            tracing::warn!(request = request.name, node, file = trace.file_name(), error, "no digest");
-            format!("The digest of {} on {node}: {}.", trace.file_name(), error.trim_end_matches('.'))
-        })
-    };
-    let (mut parts, mut first_error) = (Vec::new(), None);
-    for fetched in stream::iter(traces).map(fetch).buffer_unordered(DIGESTS_AT_ONCE).collect::<Vec<_>>().await
-    {
-        match fetched {
-            Ok(part) => parts.push(part),
-            Err(error) => first_error = first_error.or(Some(error)),
-        }
-    }
-
-    let (mut left_out, mut report) = (wanted - parts.len(), None);
-    if !parts.is_empty() {
-        match tokio::task::spawn_blocking(move || analyze(parts)).await {
-            Ok(analyzed) => report = Some(analyzed),
-            Err(error) => (left_out, first_error) = (wanted, Some(format!("The analysis failed: {error}."))),
-        }
-    }
-    let warning = first_error.map(|error| {
-        format!("The summary leaves out {left_out} of {wanted} traces: try `kubectl gputrace analyze` on them. {error}")
-    });
-    (report, warning)
-}
-
-/// Fetches a trace's digest. A process that recorded nothing has none, and takes part without.
-async fn fetch_part(
-    files: &Files,
-    request: &RequestRef,
-    node: &str,
-    trace: &TraceEntry,
-) -> anyhow::Result<Part> {
-    let mut digested = Digested::default();
-    if trace.state == TraceState::Stored {
-        let key = request.file(trace.file_name()).beside(DIGEST);
-        let bytes = files.read(&Place::of(node, trace.storage), key).await?.context("It is not there")?;
-        digested = serde_json::from_slice(&bytes).context("It is damaged")?;
-        ensure!(digested.digest.is_some(), "The agent could not make it");
-    }
-    let pod = Some(trace.pod.clone()).filter(|pod| !pod.is_empty());
-    digested.context = Context { rank: trace.rank, node: Some(node.into()), pod, ..digested.context };
-    Ok(Part { file: trace.file_name().to_owned(), digested })
-}
-
-fn analyze(mut parts: Vec<Part>) -> Report {
-    parts.sort_by(|a, b| (a.digested.context.rank, &a.file).cmp(&(b.digested.context.rank, &b.file)));
-    let members: Vec<Member> = parts.iter().map(|part| part.digested.member(&part.file)).collect();
-    gputrace_analysis::analyze(&members)
 }

@@ -44,7 +44,12 @@ pub fn add_traces(status: &mut Status, requests: &[Arc<CachedRequest>]) {
             let mut starts = artifacts.pods.iter().filter_map(|pod| first_starts.get(pod.as_str()));
             artifacts.stored.filter(|stored| starts.any(|start| start <= stored))
         });
-        Some((times.min()?, request.name_any()))
+        // A large request lists only the processes that it highlights.
+        let finished = request.status.completion_time.as_ref().map(|time| time.0);
+        let mut starts =
+            request.status.highlights.iter().filter_map(|one| first_starts.get(one.pod.as_str()));
+        let finished = finished.filter(|finished| starts.any(|start| start <= finished));
+        Some((times.min().or(finished)?, request.name_any()))
     };
     let mut found: Vec<_> = requests.iter().filter_map(traced_at).collect();
     found.sort();

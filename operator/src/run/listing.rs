@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use gputrace_api::run::{Attempt, RunState, TrainingRunStatus as Status};
 use gputrace_protocol::Worker;
-use gputrace_protocol::limits::MAX_PROCESSES;
+use gputrace_protocol::limits::MAX_LISTED_PROCESSES;
 
 pub const MAX_ATTEMPTS: usize = 50;
 const ATTEMPTS_WITH_WORKERS: usize = 3;
@@ -43,7 +43,7 @@ pub fn sum_up(status: &mut Status, inherited: Option<Totals>) {
     let mut listed = last.workers.len();
     for (age, attempt) in (1..).zip(earlier.iter_mut().rev()) {
         listed += attempt.workers.len();
-        if age >= ATTEMPTS_WITH_WORKERS || listed > MAX_PROCESSES {
+        if age >= ATTEMPTS_WITH_WORKERS || listed > MAX_LISTED_PROCESSES {
             attempt.workers = Vec::new();
         }
     }
@@ -69,8 +69,9 @@ pub fn bounded(status: &Status) -> Status {
 /// of the room while the living need it, so that an operator which reads the list back finds the run alive.
 fn keep_chosen(by_rank: &mut Vec<Worker>) {
     let alive = by_rank.iter().filter(|worker| worker.alive).count();
-    let mut dead_room = (by_rank.len() - alive).min(MAX_PROCESSES - alive.min(MAX_PROCESSES / 2));
-    let mut alive_room = MAX_PROCESSES - dead_room;
+    let mut dead_room =
+        (by_rank.len() - alive).min(MAX_LISTED_PROCESSES - alive.min(MAX_LISTED_PROCESSES / 2));
+    let mut alive_room = MAX_LISTED_PROCESSES - dead_room;
     by_rank.retain(|worker| {
         let room = if worker.alive { &mut alive_room } else { &mut dead_room };
         room.checked_sub(1).map(|left| *room = left).is_some()

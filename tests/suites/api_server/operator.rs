@@ -60,19 +60,6 @@ fn a_node_with_no_agent_is_told_from_one_whose_agent_does_not_answer() {
 }
 
 #[test]
-fn a_target_of_more_than_2048_pods_is_refused_with_a_pointer_to_ranks() {
-    let team = Sandbox::create();
-    team.create_all(
-        (0..2049).map(|index| pod(&format!("p{index}"), json!({"metadata": {"labels": {"app": "big"}}}))),
-    );
-    team.expect_failure(
-        json!({"target": {"selector": {"matchLabels": {"app": "big"}}}}),
-        Reason::TooManyProcesses,
-        "target.ranks",
-    );
-}
-
-#[test]
 fn a_standby_replica_is_ready_has_metrics_and_stops_cleanly() {
     let port = free_port();
     let mut standby = program("gputrace-operator").args([

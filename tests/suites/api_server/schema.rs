@@ -55,8 +55,10 @@ fn a_bad_spec_is_refused_with_what_to_write() {
         (with(json!({"target": {"pids": [1_u64 << 31]}})), "less than or equal to 2147483647"),
         (with(json!({"target": {"ranks": [-1]}})), "ranks of 0 or more"),
         (with(json!({"target": {"jobId": -1}})), "job id of 0 or more"),
-        (with(json!({"target": {"processLimit": 0}})), "from 1 to 2048"),
-        (with(json!({"target": {"podLimit": 2049}})), "from 1 to 2048"),
+        (with(json!({"target": {"processLimit": 0}})), "from 1 to 20480"),
+        (with(json!({"target": {"podLimit": 20481}})), "from 1 to 20480"),
+        (with(json!({"keepTraces": "Some"})), "supported values"),
+        (with(json!({"mode": "Inspect", "keepTraces": "Suspects"})), "keepTraces is for a trace"),
         (with(json!({"durration": "1s"})), "unknown field"),
     ] {
         dry_run(spec).fails_with(words);

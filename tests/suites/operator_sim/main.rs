@@ -7,6 +7,7 @@ mod agents;
 mod deletion;
 mod downloads;
 mod erasure;
+mod fleet;
 mod harness;
 mod long;
 mod outcomes;

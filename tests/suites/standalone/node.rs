@@ -85,6 +85,7 @@ impl Rig {
             record: RecordOptions::default(),
             whole_steps_after: None,
             ignore_headroom: true,
+            awaits_choice: false,
             inspection: None,
             is_planned: false,
             deadline: now + second * 100,

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
+use gputrace_api::gateway::{WORKERS_PER_PAGE, WorkerPage};
 use gputrace_api::run::{RunState, TrainingRunStatus as Status, Worker};
 use gputrace_protocol::headroom::spoken;
 use gputrace_protocol::plan::default_duration;
@@ -18,10 +19,10 @@ use crate::output::describe_missing;
 use crate::ui::models::RunModel;
 use crate::ui::query::Query;
 
-const WORKERS_PER_PAGE: usize = 64;
 /// With more workers, a cell of the heat map is too small for its text.
 const MAX_LABELLED_CELLS: usize = 128;
 const MAX_NAMED_OUTLIERS: usize = 6;
+const MAX_LINKED_LOGS: usize = 32;
 
 /// A worker of the status, with its figures if its agent gave any.
 #[derive(Clone, Copy)]
@@ -60,6 +61,9 @@ pub fn run(model: &RunModel, query: &Query) -> Markup {
     let rows: Vec<Row> = workers
         .map(|worker| Row { worker, live: figures.get(&(&worker.node, &worker.id)).copied() })
         .collect();
+    let cells = model.workers.as_ref().map(|page| live_rows(&page.nodes));
+    let gaps =
+        model.live.iter().flat_map(|live| &live.gaps).chain(model.workers.iter().flat_map(|page| &page.gaps));
     let (is_running, has_gpus) = (status.state == RunState::Running, status.gpu_count > 0);
     let gpu_nodes: BTreeSet<_> = status
         .attempts
@@ -84,10 +88,11 @@ pub fn run(model: &RunModel, query: &Query) -> Markup {
         section hidden[status.captures.is_empty()] { (captures(&run.namespace().unwrap_or_default(), &status)) }
         div {
             @if let Some(error) = &model.live_error { p.notice.warn { b { "No live figures. " } (error) } }
-            @for gap in model.live.iter().flat_map(|live| &live.gaps).take(3) { p.notice.warn { b { "Figures are missing. " } (describe_missing(gap)) } }
+            @for gap in gaps.take(3) { p.notice.warn { b { "Figures are missing. " } (describe_missing(gap)) } }
         }
-        div { @if model.live.is_some() {
-            (heat_map(&rows, &path, &query.metric, has_gpus))
+        div { @if model.live.is_some() || cells.is_some() {
+            (heat_map(cells.as_ref().unwrap_or(&rows), &path, &query.metric, has_gpus))
+            @if cells.is_some() { p.soft { "Each cell, and the plots below, show one worker of a node: one that stands apart, or else its first." } }
             section.plots {
                 @if has_gpus {
                     (plot::figure("GPU use", Unit::Percent, &model.history, |moment| moment.gpu_percent))
@@ -97,7 +102,13 @@ pub fn run(model: &RunModel, query: &Query) -> Markup {
                 (plot::figure("Memory", Unit::Bytes, &model.history, |moment| moment.memory_bytes))
             }
         } }
-        section { h2 { "Workers" } (worker_table(&rows, &path, query, has_gpus)) }
+        section {
+            h2 { "Workers" }
+            @if let Some(page) = &model.workers { (live_page(page, &rows, &path, query, has_gpus)) } @else {
+                @if status.unlisted_workers() > 0 { p.soft { (rows.len()) " of " (status.worker_count) " workers." } }
+                (listed_page(&rows, &path, query, has_gpus))
+            }
+        }
         section {
             h2 { "Traces" }
             @if model.requests.is_empty() { p.soft { "None yet." @if is_running { " Press Trace to take one, or Why if the run is hung or slow." } } } @else { (request_table(&model.requests)) }
@@ -110,7 +121,8 @@ pub fn run(model: &RunModel, query: &Query) -> Markup {
             h2 { "GPU log" }
             p.links {
                 @if gpu_nodes.is_empty() { span.soft { "The run has held no GPU." } }
-                @for node in gpu_nodes { a href={ "api/" (path) "/gpu-log/" (node) } download { (node) ".csv" } }
+                @for node in gpu_nodes.iter().take(MAX_LINKED_LOGS) { a href={ "api/" (path) "/gpu-log/" (node) } download { (node) ".csv" } }
+                @if gpu_nodes.len() > MAX_LINKED_LOGS { span.soft { "For any other node, put its name into such a link." } }
             }
         }
     }
@@ -190,7 +202,23 @@ fn heat_map(rows: &[Row], path: &str, metric: &str, has_gpus: bool) -> Markup {
     }
 }
 
-fn worker_table(rows: &[Row], path: &str, query: &Query, has_gpus: bool) -> Markup {
+fn live_rows(workers: &[LiveWorker]) -> Vec<Row<'_>> {
+    workers.iter().map(|live| Row { worker: &live.worker, live: Some(live) }).collect()
+}
+
+/// A page from the operator. The first also has the dead among the `listed` workers.
+fn live_page(page: &WorkerPage, listed: &[Row], path: &str, query: &Query, has_gpus: bool) -> Markup {
+    let dead =
+        listed.iter().copied().filter(|row| !row.worker.alive && page.page == 1).take(WORKERS_PER_PAGE);
+    let rows: Vec<_> = dead.chain(live_rows(&page.workers)).collect();
+    html! {
+        p.soft { (page.total) " workers on " (page.nodes.len()) " nodes are alive." }
+        (worker_table(&rows, (page.page, page.pages), path, query, has_gpus))
+    }
+}
+
+/// A page of the workers that the status lists.
+fn listed_page(rows: &[Row], path: &str, query: &Query, has_gpus: bool) -> Markup {
     let mut rows = rows.to_vec();
     // On one page, the order stays still. On several, the odd ones must not hide on the last.
     if rows.len() > WORKERS_PER_PAGE {
@@ -198,8 +226,24 @@ fn worker_table(rows: &[Row], path: &str, query: &Query, has_gpus: bool) -> Mark
     }
     let pages = rows.len().div_ceil(WORKERS_PER_PAGE).max(1);
     let page = query.page.clamp(1, pages);
+    worker_table(
+        rows.chunks(WORKERS_PER_PAGE).nth(page - 1).unwrap_or_default(),
+        (page, pages),
+        path,
+        query,
+        has_gpus,
+    )
+}
+
+fn worker_table(
+    rows: &[Row],
+    (page, pages): (usize, usize),
+    path: &str,
+    query: &Query,
+    has_gpus: bool,
+) -> Markup {
     let body = html! {
-        @for row @ Row { worker, live } in rows.iter().skip((page - 1) * WORKERS_PER_PAGE).take(WORKERS_PER_PAGE) {
+        @for row @ Row { worker, live } in rows {
             tr.odd[outlier_marks(row).is_some()] {
                 th.number scope="row" { (number(worker.rank)) }
                 td { (worker.pod) } td { (worker.node) } td.number { (worker.pid) }

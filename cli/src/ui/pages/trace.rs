@@ -6,9 +6,9 @@ use gputrace_protocol::storage::StorageState;
 use maud::{Markup, PreEscaped, html};
 
 use super::widgets::{ago, badge, bytes, number, table};
-use crate::client::progress::{Loss, losses, tally};
+use crate::client::progress::{Loss, counts, losses, tally};
 use crate::ui::files::{ALL, MERGED, SPEEDSCOPE};
-use crate::ui::models::{Choice, TraceModel};
+use crate::ui::models::{Choice, FilePages, TraceModel};
 
 const MAX_ROWS: usize = 32;
 
@@ -30,7 +30,7 @@ pub fn trace(model: &TraceModel) -> Markup {
                 h1 { (model.title) @if let Some(status) = &status { " " (badge(status.phase.into())) } }
             }
             p.links { @if has_files {
-                a.button href={ "api/" (model.path) "/" (ALL) } download { "Download all" }
+                a.button href={ "api/" (model.path) "/" (ALL) } download { @if model.file_pages.is_some() { "Download suspects and peers" } @else { "Download all" } }
                 @if is_inspection(model) {
                     a.button href={ "api/" (model.path) "/" (SPEEDSCOPE) } download { "Stacks for speedscope" }
                 } @else {
@@ -55,7 +55,10 @@ pub fn trace(model: &TraceModel) -> Markup {
             }
             @if let Some(error) = &model.report_error { p.notice.warn { b { "The full report is not available. " } (error) } }
         }
-        div { @if has_files { (files(model)) } }
+        div {
+            @if has_files || model.file_pages.is_some() { (files(model)) }
+            @if let Some(error) = &model.files_error { p.notice.warn { b { "The files cannot be listed. " } (error) } }
+        }
         div { @if model.report.is_some() && !model.earlier.is_empty() {
             section {
                 h2 { "Compare" }
@@ -100,6 +103,9 @@ fn outcome(status: &Status) -> Markup {
             p.notice.warn { b { (storage.state) ". " } (storage.message) }
         }
         @if !status.phase.is_finished() && nodes().next().is_some() { (table(&["Node", "Progress", "Processes"], progress)) }
+        @if let Some(manifest) = status.manifest.as_ref().filter(|_| !status.phase.is_finished()) {
+            p { progress max=(manifest.processes) value=(manifest.stored + manifest.failed) {} " " (manifest.nodes) " nodes: " (counts(manifest)) }
+        }
         @if losses.len() > 1 { section { h2 { "Not traced" } (table(&["Where", "Reason", "Cause and remedy"], loss_rows)) } }
     }
 }
@@ -116,8 +122,15 @@ fn files(model: &TraceModel) -> Markup {
         }
     };
     html! {
-        section { details open[model.files.len() <= MAX_ROWS] {
+        section { details open[model.files.len() <= MAX_ROWS || model.file_pages.is_some()] {
             summary { h2 { "Files" } }
+            @if let Some(FilePages { page, pages }) = model.file_pages {
+                nav.links aria-label="Files" {
+                    @if page > 0 { a href={ (model.path) "?page=" (page - 1) } { "← Previous" } }
+                    span.soft { @if page == 0 { "The suspects, and a healthy peer for each" } @else { "Page " (page) " of " (pages) } }
+                    @if page < pages { a href={ (model.path) "?page=" (page + 1) } { @if page == 0 { "All, by rank →" } @else { "Next →" } } }
+                }
+            }
             (table(&["#Rank", "Process", "Node", "#Size", "Actions"], rows))
         } }
     }

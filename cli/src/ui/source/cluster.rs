@@ -34,7 +34,7 @@ pub struct ClusterSource {
     /// The namespace that the user named, with which lists then begin.
     first_namespace: Option<String>,
     gateways: Mutex<HashMap<String, Arc<Gateway>>>,
-    /// The latest reports, by the request's folder and its number of traces.
+    /// The latest reports, by what tells them apart.
     pub(super) reports: Mutex<VecDeque<(String, Arc<Report>)>>,
     pub(super) inspection: Mutex<Option<(String, Arc<gputrace_inspect::Report>)>>,
     history: Mutex<History>,
@@ -180,21 +180,29 @@ impl ClusterSource {
         Ok(listing)
     }
 
-    pub async fn run(&self, namespace: &str, name: &str) -> anyhow::Result<RunModel> {
+    pub async fn run(&self, namespace: &str, name: &str, query: &Query) -> anyhow::Result<RunModel> {
         let mut run: TrainingRun = call(self.api(namespace).get(name)).await?;
         run.metadata.managed_fields = None;
         let status = run.status.clone().unwrap_or_default();
-        let (mut live, mut live_error, mut steps) = (None, None, None);
+        let (mut live, mut workers, mut live_error, mut steps) = (None, None, None, None);
         if status.state == RunState::Running {
             let target = Target {
                 workload: Some(Workload { kind: "TrainingRun".into(), name: name.into() }),
                 ..Target::default()
             };
             let gateway = self.gateway(namespace).await;
-            let (figures, history) = tokio::join!(gateway.live(&target), gateway.steps(&target));
-            ((live, live_error), steps) = (split(figures), history.ok());
+            let figures = async {
+                if status.unlisted_workers() > 0 {
+                    (workers, live_error) = split(gateway.workers(&target, query.page).await);
+                } else {
+                    (live, live_error) = split(gateway.live(&target).await);
+                }
+            };
+            steps = tokio::join!(figures, gateway.steps(&target)).1.ok();
         }
-        let history = self.history.lock().await.record(&run.uid().unwrap_or_default(), live.as_ref());
+        let figures =
+            live.as_ref().map(|live| &live.workers[..]).or(workers.as_ref().map(|page| &page.nodes[..]));
+        let history = self.history.lock().await.record(&run.uid().unwrap_or_default(), figures);
         let query = Query { namespace: Some(namespace.into()), ..Query::default() };
         let mut requests = self.requests(&query).await?.items;
         let own = target_of(&run);
@@ -205,7 +213,7 @@ impl ClusterSource {
                 || ((pod, workload) == (&own.pod, &own.workload)
                     && request.creation_timestamp() >= run.creation_timestamp())
         });
-        Ok(RunModel { run, live, live_error, history, steps, requests })
+        Ok(RunModel { run, live, workers, live_error, history, steps, requests })
     }
 
     /// Makes a request for a run from the form, and submits it.

@@ -13,30 +13,27 @@ use super::cluster::{ClusterSource, split};
 use crate::client::cluster::call;
 use crate::client::download::{self, Progress};
 use crate::client::inspection;
+use crate::client::large_request::Wanted;
 use crate::client::manifest::{Manifest, StoredTrace};
 use crate::client::refusal::Refusal;
 use crate::client::report::{self, Fetched};
 use crate::output::explain;
 use crate::ui::files::FileChoice;
-use crate::ui::models::{Choice, FileRow, TraceModel};
+use crate::ui::models::{Choice, FilePages, FileRow, TraceModel};
 use crate::ui::query::Query;
 
 const REPORTS_KEPT: usize = 4;
 
 impl ClusterSource {
-    /// Gives the request, unless it is deleted, and its stored traces.
-    async fn find(
-        &self,
-        namespace: &str,
-        name: &str,
-    ) -> anyhow::Result<(Option<GpuTraceRequest>, Vec<StoredTrace>)> {
+    /// Gives the request, unless it is deleted, and what it has stored. The pages of a large one are not read yet.
+    async fn find(&self, namespace: &str, name: &str) -> anyhow::Result<(Option<GpuTraceRequest>, Manifest)> {
         if let Some(mut request) = call(self.api::<GpuTraceRequest>(namespace).get_opt(name)).await? {
             request.metadata.managed_fields = None;
-            let traces = Manifest::of_request(&request).traces;
-            return Ok((Some(request), traces));
+            let manifest = Manifest::of_request(&request);
+            return Ok((Some(request), manifest));
         }
         let doubt = match Manifest::of_deleted(&*self.gateway(namespace).await, namespace, name).await {
-            Ok(Manifest { traces, .. }) if !traces.is_empty() => return Ok((None, traces)),
+            Ok(manifest) if !manifest.is_empty() => return Ok((None, manifest)),
             Ok(Manifest { gaps, .. }) => gaps.into_iter().next(),
             Err(error) => Some(explain(&error)),
         };
@@ -47,8 +44,8 @@ impl ClusterSource {
         bail!(Refusal::new(404, format!("The namespace {namespace} has no request {name}{rest}")))
     }
 
-    pub async fn trace(&self, namespace: &str, name: &str, compare: &str) -> anyhow::Result<TraceModel> {
-        let (request, traces) = self.find(namespace, name).await?;
+    pub async fn trace(&self, namespace: &str, name: &str, query: &Query) -> anyhow::Result<TraceModel> {
+        let ((request, mut manifest), compare) = (self.find(namespace, name).await?, query.compare.as_str());
         let mut model = TraceModel {
             path: format!("traces/{namespace}/{name}"),
             title: name.into(),
@@ -58,17 +55,27 @@ impl ClusterSource {
         let is_finished = request
             .as_ref()
             .is_none_or(|request| request.status.as_ref().is_some_and(|s| s.phase.is_finished()));
-        if is_finished && traces.iter().any(StoredTrace::is_inspection) {
-            let report = self.inspection(namespace, &traces).await;
+        if let Some(large) = manifest.large.as_ref().filter(|_| is_finished) {
+            let pages = large.manifest.pages.iter().filter(|page| page.first_rank.is_some()).count();
+            let page = query.page.min(pages);
+            model.file_pages = Some(FilePages { page, pages });
+            let wanted = page.checked_sub(1).map_or(Wanted::Usual, Wanted::Page);
+            model.files_error = split(manifest.read_pages(&*self.gateway(namespace).await, &wanted).await).1;
+        }
+        let is_inspection = manifest.traces.iter().any(StoredTrace::is_inspection)
+            || request.as_ref().is_some_and(|request| !request.spec.mode.is_trace());
+        let has_report = is_finished && !manifest.is_empty();
+        if has_report && is_inspection {
+            let report = self.inspection(namespace, &manifest).await;
             let summary = request.as_ref().and_then(|request| request.status.as_ref()?.summary.as_ref());
             if inspection::is_as_good_as(&report, summary) {
                 model.inspection = Some(report);
             } else {
                 model.report_error = report.errors.first().cloned();
             }
-        } else if is_finished && !traces.is_empty() {
+        } else if has_report {
             (model.report, model.report_error) =
-                split(self.report(namespace, request.as_ref(), &traces).await);
+                split(self.report(namespace, request.as_ref(), &manifest).await);
             keep_the_full_verdict(&mut model, request.as_ref());
             let others =
                 self.requests(&Query { namespace: Some(namespace.into()), ..Query::default() }).await?.items;
@@ -98,9 +105,9 @@ impl ClusterSource {
                 .collect();
         }
         if let Some(after) = model.report.as_ref().filter(|_| !compare.is_empty()) {
-            let (before, traces) = self.find(namespace, compare).await?;
+            let (before, stored) = self.find(namespace, compare).await?;
             model.diff = Some(gputrace_analysis::diff(
-                &*self.report(namespace, before.as_ref(), &traces).await?,
+                &*self.report(namespace, before.as_ref(), &stored).await?,
                 after,
             ));
         }
@@ -111,7 +118,7 @@ impl ClusterSource {
             node,
             size_bytes: entry.size_bytes.unwrap_or_default().unsigned_abs(),
         };
-        Ok(TraceModel { request, files: traces.into_iter().map(row).collect(), ..model })
+        Ok(TraceModel { request, files: manifest.traces.into_iter().map(row).collect(), ..model })
     }
 
     /// Gives the request's report, which is kept for the next few pages.
@@ -119,14 +126,14 @@ impl ClusterSource {
         &self,
         namespace: &str,
         request: Option<&GpuTraceRequest>,
-        traces: &[StoredTrace],
+        manifest: &Manifest,
     ) -> anyhow::Result<Arc<Report>> {
-        let key = format!("{}/{}", traces.first().context("it has no traces")?.key.folder, traces.len());
+        let key = cache_key(manifest).context("it has no traces")?;
         if let Some((_, report)) = self.reports.lock().await.iter().find(|(known, _)| *known == key) {
             return Ok(Arc::clone(report));
         }
         let Fetched { report, is_final } =
-            report::fetch(&*self.gateway(namespace).await, request, traces).await?;
+            report::fetch(&*self.gateway(namespace).await, request, manifest).await?;
         let report = Arc::new(report);
         if is_final {
             let mut reports = self.reports.lock().await;
@@ -137,12 +144,12 @@ impl ClusterSource {
     }
 
     /// Gives an inspection's report. The latest whole one is kept, since its page is drawn again and again.
-    async fn inspection(&self, namespace: &str, files: &[StoredTrace]) -> Arc<gputrace_inspect::Report> {
-        let key = format!("{}/{}", files[0].key.folder, files.len());
+    async fn inspection(&self, namespace: &str, manifest: &Manifest) -> Arc<gputrace_inspect::Report> {
+        let key = cache_key(manifest).unwrap_or_default();
         if let Some((_, report)) = self.inspection.lock().await.as_ref().filter(|(known, _)| *known == key) {
             return Arc::clone(report);
         }
-        let report = Arc::new(inspection::fetch(&*self.gateway(namespace).await, files).await);
+        let report = Arc::new(inspection::fetch(&*self.gateway(namespace).await, manifest).await);
         if report.errors.is_empty() {
             *self.inspection.lock().await = Some((key, Arc::clone(&report)));
         }
@@ -156,7 +163,11 @@ impl ClusterSource {
         name: &str,
         wanted: &FileChoice,
     ) -> anyhow::Result<(TempDir, Vec<PathBuf>)> {
-        let (folder, (_, mut traces)) = (tempfile::tempdir()?, self.find(namespace, name).await?);
+        let (folder, (_, mut manifest)) = (tempfile::tempdir()?, self.find(namespace, name).await?);
+        // Of a large request, only a single file may be any but a suspect's or a peer's.
+        let listed = if matches!(wanted, FileChoice::One(_)) { Wanted::All } else { Wanted::Usual };
+        manifest.read_pages(&*self.gateway(namespace).await, &listed).await?;
+        let mut traces = manifest.traces;
         traces.retain(|trace| wanted.includes(&trace.key.file));
         let results =
             download::fetch_all(&*self.gateway(namespace).await, &traces, folder.path(), Progress::Hidden)
@@ -165,6 +176,14 @@ impl ClusterSource {
             bail!("{error}");
         }
         Ok((folder, results.into_iter().filter_map(|result| result.file).collect()))
+    }
+}
+
+/// What tells a report from any other: its file, or the request's folder and its number of traces.
+fn cache_key(manifest: &Manifest) -> Option<String> {
+    match &manifest.large {
+        Some(large) => Some(large.key(&large.manifest.report).to_string()),
+        None => Some(format!("{}/{}", manifest.traces.first()?.key.folder, manifest.traces.len())),
     }
 }
 

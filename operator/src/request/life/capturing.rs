@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use gputrace_protocol::limits::MAX_ATTEMPTS;
 use gputrace_protocol::{Missing, NodeEntry, Reason, TraceEntry, since};
+use jiff::Timestamp;
 
 use super::effect::{Effect, Reports};
 use super::moment::{Moment, Transition};
 use super::stage::Stage;
 use super::{ending, ordering, preparing};
-use crate::agents::{Interest, Outage, Replies};
+use crate::agents::{Interest, Outage, Replies, WAIT_FOR_THE_LAST, are_the_last_few};
 use crate::request::status::{Progress, Setbacks, merge, nodes_of_attempt, progress, setbacks};
 
 /// How often a request that is tracing looks for agents that have gone.
@@ -22,6 +23,9 @@ const MAX_AGENT_OUTAGE: Duration = Duration::from_mins(1);
 /// How long a request waits for its traces to reach the bucket. They are listed either way.
 const WAIT_FOR_UPLOAD: Duration = Duration::from_mins(1);
 
+/// How long a large request waits for the traces of its last few nodes. They are listed when they come.
+const WAIT_FOR_LAST_TRACES: Duration = Duration::from_secs(30);
+
 /// Begins a step of a request that has an attempt, by finding out what its nodes have said.
 pub fn listen(moment: Moment<'_>, stage: Stage) -> Transition {
     let nodes = nodes_of_attempt(&moment.status);
@@ -31,6 +35,7 @@ pub fn listen(moment: Moment<'_>, stage: Stage) -> Transition {
 pub fn after_reports(
     mut moment: Moment<'_>,
     mut unanswered: BTreeSet<String>,
+    nearly_done_since: Option<Timestamp>,
     reports: Reports,
 ) -> Transition {
     merge(&mut moment.status, reports.entries);
@@ -39,11 +44,25 @@ pub fn after_reports(
     }
     let can_do_better = moment.status.attempt < MAX_ATTEMPTS
         && setbacks(&moment.status, moment.spec().iterations) != Setbacks::None;
-    match (progress(&moment.status), moment.cause_to_stop()) {
+    let progress = progress(&moment.status);
+    let nearly_done_since =
+        is_nearly_done(&moment, &progress).then(|| nearly_done_since.unwrap_or(moment.now));
+    let patience = if moment.spec().mode.is_trace() { WAIT_FOR_LAST_TRACES } else { WAIT_FOR_THE_LAST };
+    let time_left = nearly_done_since.map_or(Duration::MAX, |then| since(moment.now, then + patience));
+    let rest = |moment, unanswered, pause: Duration| {
+        rest(moment, unanswered, nearly_done_since, pause.min(time_left))
+    };
+    match (progress, moment.cause_to_stop()) {
         (Progress::Open(_) | Progress::Retry, Some(cause)) => ending::withdraw(moment, cause),
+        (Progress::Open(_), None) if time_left.is_zero() => {
+            ending::leave_behind(moment, &reports.outages, patience)
+        }
         (Progress::Open(_), None) if !unanswered.is_empty() => {
             let orders = unanswered.into_iter().map(|node| (node, ordering::empty_order(&moment))).collect();
-            moment.go_to(Stage::Ordering { outages: reports.outages }, vec![Effect::Order(orders)])
+            moment.go_to(
+                Stage::Ordering { outages: reports.outages, nearly_done_since },
+                vec![Effect::Order(orders)],
+            )
         }
         (Progress::Open(nodes), None) if are_all_lost(&moment, &nodes, &reports.outages) => {
             ending::give_up(moment, &reports.outages)
@@ -62,7 +81,9 @@ pub fn after_answers(
     mut moment: Moment<'_>,
     replies: Replies<NodeEntry>,
     mut outages: BTreeMap<String, Outage>,
+    nearly_done_since: Option<Timestamp>,
 ) -> Transition {
+    let rest = |moment, unanswered, pause| rest(moment, unanswered, nearly_done_since, pause);
     let (mut entries, mut unanswered) = (Vec::new(), BTreeSet::new());
     for (node, reply) in replies {
         match reply {
@@ -90,9 +111,20 @@ pub fn after_answers(
 }
 
 /// The agents hold the processes from here on, so the claim on them ends.
-fn rest(moment: Moment<'_>, unanswered: BTreeSet<String>, pause: Duration) -> Transition {
-    let stage = Stage::Capturing { attempt: moment.status.attempt, unanswered };
+fn rest(
+    moment: Moment<'_>,
+    unanswered: BTreeSet<String>,
+    nearly_done_since: Option<Timestamp>,
+    pause: Duration,
+) -> Transition {
+    let stage = Stage::Capturing { attempt: moment.status.attempt, unanswered, nearly_done_since };
     moment.rest_in(stage, vec![Effect::ReleaseClaim], pause)
+}
+
+/// Whether a large request waits for only its last few nodes.
+fn is_nearly_done(moment: &Moment<'_>, progress: &Progress) -> bool {
+    moment.status.manifest.is_some()
+        && matches!(progress, Progress::Open(open) if are_the_last_few(open.len(), nodes_of_attempt(&moment.status).len()))
 }
 
 fn are_all_lost(moment: &Moment<'_>, nodes: &BTreeSet<String>, outages: &BTreeMap<String, Outage>) -> bool {
@@ -101,10 +133,14 @@ fn are_all_lost(moment: &Moment<'_>, nodes: &BTreeSet<String>, outages: &BTreeMa
         .all(|node| outages.get(node).is_some_and(|outage| outage.length(moment.now) >= MAX_AGENT_OUTAGE))
 }
 
+/// A large request does not wait, since its uploads can take far longer than its verdict.
 fn is_uploading(moment: &Moment<'_>) -> bool {
-    moment.status.current_entries().any(|entry| {
-        let is_new =
-            entry.stored_time.as_ref().is_some_and(|stored| since(stored.0, moment.now) < WAIT_FOR_UPLOAD);
-        is_new && !entry.traces.iter().all(TraceEntry::is_at_rest)
-    })
+    moment.status.manifest.is_none()
+        && moment.status.current_entries().any(|entry| {
+            let is_new = entry
+                .stored_time
+                .as_ref()
+                .is_some_and(|stored| since(stored.0, moment.now) < WAIT_FOR_UPLOAD);
+            is_new && !entry.traces.iter().all(TraceEntry::is_at_rest)
+        })
 }

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use gputrace_protocol::storage::StorageStatus;
-use gputrace_protocol::{NodeEntry, Order, Survey, SurveyRequest, WithdrawalCause};
+use gputrace_protocol::{FileSelection, NodeEntry, Order, Survey, SurveyRequest, WithdrawalCause};
 use jiff::Timestamp;
 
 use crate::agents::{Interest, Outage, Replies};
 use crate::request::claims::Turn;
 use crate::request::plan::Pick;
 use crate::request::queue::Place;
-use crate::results::Summarized;
+use crate::results::{Summarized, Unreadable};
 use crate::target::{Resolved, Wait};
 
 /// The effects of a transition are carried out in order, and the last one's outcome is the next
@@ -49,6 +49,8 @@ pub enum Effect {
     },
     /// Analyze the listed traces. Gives [`Observation::Summarized`].
     Summarize,
+    /// Tell each of these nodes which of its traces to keep. Gives [`Observation::Chosen`].
+    KeepOnly(Vec<(String, FileSelection)>),
     /// Find out where the listed traces are now. Gives [`Observation::Located`].
     LocateTraces,
     /// Write the transition's status. It fails if the request has changed since the step read it.
@@ -63,6 +65,8 @@ pub enum Effect {
 pub enum Observation {
     /// A step begins.
     Woken,
+    /// A step begins, but the manifest with the status's lists cannot be read.
+    ListsUnreadable(Unreadable),
     /// An effect that has nothing to tell was carried out.
     Done,
     Place(Place),
@@ -72,6 +76,7 @@ pub enum Observation {
     Answered(Replies<NodeEntry>),
     Reported(Reports),
     Summarized(Summarized),
+    Chosen(Replies<Option<NodeEntry>>),
     Located(Option<StorageStatus>),
 }
 

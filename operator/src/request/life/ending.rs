@@ -4,29 +4,59 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use gputrace_api::GpuTraceRequestStatus as Status;
-use gputrace_protocol::storage::StorageStatus;
+use gputrace_protocol::headroom::spoken;
+use gputrace_protocol::storage::{StorageState, StorageStatus};
 use gputrace_protocol::{Failure, Missing, NodeEntry, Reason, WithdrawalCause, since};
 use jiff::Timestamp;
 
 use super::effect::{Effect, Reports};
+use super::keeping;
 use super::moment::{Moment, Transition};
 use super::stage::Stage;
-use crate::agents::{Interest, Outage};
+use crate::agents::{Interest, Outage, Replies};
 use crate::policy;
 use crate::request::expiry::{self, Expiry};
 use crate::request::status::{self, Progress, merge, nodes_of_attempt, progress, warn};
-use crate::results::Summarized;
+use crate::results::{Summarized, Unreadable};
 
 /// How long an agent that has answered a withdrawal gets to write its entry into the status.
 const WAIT_FOR_ENTRY: Duration = Duration::from_secs(10);
+const READ_AGAIN_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Ends a request of which nothing can be traced.
 pub fn fail(mut moment: Moment<'_>, missing: Vec<Missing>) -> Transition {
     // What ended the request outweighs the faults of an earlier attempt, but not its traces.
     if !status::has_stored_traces(&moment.status) {
         (moment.status.missing, moment.status.target_nodes) = (missing, Vec::new());
+        status::page_if_large(&mut moment.status, 0);
     }
     finish_settled(moment)
+}
+
+/// Takes a step of a large request whose manifest cannot be read. One that runs cannot know which nodes have its
+/// order, and so sends none. It tries again until it must stop.
+pub fn without_lists(mut moment: Moment<'_>, cause: &Unreadable) -> Transition {
+    if moment.was_finished() {
+        let gone =
+            StorageStatus { state: StorageState::Expired, message: format!("{cause}. Apply a new request.") };
+        let is_gone = matches!(cause, Unreadable::Gone);
+        let storage = moment.status.storage.take().map(|shown| if is_gone { gone } else { shown });
+        return after_locating(moment, storage);
+    }
+    if moment.cause_to_stop().is_none() {
+        return moment.go_to(Stage::Waiting, vec![Effect::Sleep(Some(READ_AGAIN_INTERVAL))]);
+    }
+    let remedy = "Apply a new request. The chart value storage.url keeps that list in a bucket.";
+    fail(moment, vec![Missing::new("", "", Reason::StorageFailed.with_remedy(cause, remedy))])
+}
+
+/// Ends a large request without its last few nodes, for which it has waited this long.
+pub fn leave_behind(moment: Moment<'_>, outages: &BTreeMap<String, Outage>, waited: Duration) -> Transition {
+    let slow = Reason::Timeout.with_remedy(
+        format!("The node was not done {} after nearly all others were", spoken(waited)),
+        "Its files are listed when they come. Check that node: it may be what holds the job up.",
+    );
+    finish(moment, |node| outages.get(node).map_or(&slow, |outage| &outage.failure).clone())
 }
 
 /// Ends a request that waits for no node.
@@ -116,11 +146,40 @@ fn finish(mut moment: Moment<'_>, unsettled: impl Fn(&str) -> Failure) -> Transi
     moment.go_to(Stage::Summarizing, vec![Effect::ReleaseClaim, Effect::Summarize])
 }
 
-pub fn after_summary(mut moment: Moment<'_>, Summarized { summary, warning }: Summarized) -> Transition {
+pub fn after_summary(mut moment: Moment<'_>, summarized: Summarized) -> Transition {
+    let Summarized { summary, highlights, warning, unanalyzed } = summarized;
+    let keeps_all = moment.spec().keep_traces.is_all();
+    if moment.status.manifest.is_some() || !keeps_all {
+        moment.status.highlights = highlights;
+    }
     moment.status.summary = summary;
     if let Some(warning) = warning {
         warn(&mut moment.status, &warning);
     }
+    if keeps_all {
+        return locate(moment);
+    }
+    let choices = keeping::choices(&moment, &unanalyzed);
+    moment.go_to(Stage::Choosing, vec![Effect::KeepOnly(choices)])
+}
+
+pub fn after_choice(mut moment: Moment<'_>, replies: Replies<Option<NodeEntry>>) -> Transition {
+    let (mut entries, mut untold, mut cause) = (Vec::new(), Vec::new(), None);
+    for (node, reply) in replies {
+        match reply {
+            Ok(reply) => entries.extend(reply.answer.map(|entry| NodeEntry { name: node, ..entry })),
+            Err(outage) => {
+                untold.push(node);
+                cause.get_or_insert(outage.failure);
+            }
+        }
+    }
+    merge(&mut moment.status, entries);
+    if let Some(cause) = cause {
+        let warning = keeping::untold_warning(&moment.status, &untold, &cause);
+        warn(&mut moment.status, &warning);
+    }
+    status::note_kept_traces(&mut moment.status);
     locate(moment)
 }
 

@@ -17,11 +17,13 @@ pub fn next(
     now: Timestamp,
 ) -> Transition {
     use Observation::{
-        Answered, Done, Located, Place, Reported, Resolved, Summarized, Surveyed, Turn, Woken,
+        Answered, Chosen, Done, ListsUnreadable, Located, Place, Reported, Resolved, Summarized, Surveyed,
+        Turn, Woken,
     };
 
     let moment = Moment { facts, status, now };
     match (stage, observed) {
+        (_, ListsUnreadable(cause)) => ending::without_lists(moment, &cause),
         (Stage::Waiting, Woken) => match moment.cause_to_stop() {
             Some(cause) => ending::withdraw(moment, cause),
             None => preparing::begin(moment),
@@ -33,15 +35,15 @@ pub fn next(
         }
         (Stage::Claiming(findings), Turn(turn)) => planning::after_claim(moment, findings, turn),
         (Stage::Committing { findings, extent }, Done) => ordering::send(moment, &findings, extent),
-        (Stage::Ordering { outages }, Answered(replies)) => {
-            capturing::after_answers(moment, replies, outages)
+        (Stage::Ordering { outages, nearly_done_since }, Answered(replies)) => {
+            capturing::after_answers(moment, replies, outages, nearly_done_since)
         }
 
         (stage @ (Stage::Capturing { .. } | Stage::Withdrawn { .. }), Woken) => {
             capturing::listen(moment, stage)
         }
-        (Stage::Capturing { unanswered, .. }, Reported(reports)) => {
-            capturing::after_reports(moment, unanswered, reports)
+        (Stage::Capturing { unanswered, nearly_done_since, .. }, Reported(reports)) => {
+            capturing::after_reports(moment, unanswered, nearly_done_since, reports)
         }
         (Stage::Withdrawing(cause), Reported(answers)) => ending::after_withdrawal(moment, cause, answers),
         (Stage::Withdrawn { cause, unlisted, until }, Reported(reports)) => {
@@ -49,6 +51,7 @@ pub fn next(
         }
 
         (Stage::Summarizing, Summarized(summarized)) => ending::after_summary(moment, summarized),
+        (Stage::Choosing, Chosen(replies)) => ending::after_choice(moment, replies),
         (Stage::Finished, Woken) => ending::listen_for_late_entries(moment),
         (Stage::Finished, Reported(reports)) => ending::after_late_entries(moment, reports.entries),
         (Stage::Finished, Located(storage)) => ending::after_locating(moment, storage),

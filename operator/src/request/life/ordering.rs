@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use gputrace_api::trigger::TRIGGER_LABEL;
-use gputrace_api::{Mode, Phase};
+use gputrace_api::{GpuTraceRequest, GpuTraceRequestStatus as Status, Mode, Phase};
 use gputrace_protocol::limits::MAX_ATTEMPTS;
 use gputrace_protocol::plan::Extent;
 use gputrace_protocol::storage::Description;
@@ -17,7 +17,7 @@ use super::stage::Stage;
 use super::{inspecting, length};
 use crate::policy::OnDelete;
 use crate::request::plan::{Findings, Pick};
-use crate::request::status::{count_processes, some_of, warn};
+use crate::request::status::{count_processes, page_if_large, some_of, warn};
 
 /// Past this many nodes, their agents' own writes of the status would overload the API server.
 pub const MAX_DIRECT_NODES: usize = 8;
@@ -41,6 +41,7 @@ pub fn commit(mut moment: Moment<'_>, findings: Findings, extent: Extent) -> Tra
     status.batched |= status.target_nodes.len() > MAX_DIRECT_NODES;
     status.missing = findings.obstacles.iter().map(|obstacle| obstacle.missing.clone()).collect();
 
+    page_if_large(status, findings.picks.len());
     let nodes = match status.target_nodes.len() {
         1 => "1 node".to_owned(),
         nodes => format!("{nodes} nodes"),
@@ -73,7 +74,10 @@ pub fn send(moment: Moment<'_>, findings: &Findings, extent: Extent) -> Transiti
         Mode::Trace => orders(&moment, findings, &picks, extent, moment.status.attempt),
         Mode::Inspect => inspecting::orders(&moment, findings, &empty_order(&moment)),
     };
-    moment.go_to(Stage::Ordering { outages: BTreeMap::new() }, vec![Effect::Order(orders)])
+    moment.go_to(
+        Stage::Ordering { outages: BTreeMap::new(), nearly_done_since: None },
+        vec![Effect::Order(orders)],
+    )
 }
 
 /// The latest attempt's order, with no process in it. It settles whether a node has the real one.
@@ -86,12 +90,8 @@ pub fn empty_order(moment: &Moment<'_>) -> Order {
         request: moment.reference(),
         namespace_uid: moment.facts.namespace_uid.map(Into::into),
         erase_with_request: moment.facts.on_delete == OnDelete::EraseTraces,
-        description: Description {
-            target: moment.status.target.clone(),
-            job: moment.status.job.clone(),
-            length: moment.status.length.clone(),
-            trigger: moment.facts.request.labels().get(TRIGGER_LABEL).cloned().unwrap_or_default(),
-        },
+        description: description(moment.facts.request, &moment.status),
+        awaits_choice: !spec.keep_traces.is_all(),
         kind: if spec.mode.is_trace() { CaptureKind::Trace } else { CaptureKind::Inspection },
         inspection: None,
         attempt: moment.status.attempt,
@@ -103,6 +103,16 @@ pub fn empty_order(moment: &Moment<'_>) -> Order {
         record: spec.record,
         ignore_headroom: spec.ignore_headroom,
         deadline: moment.deadline().unwrap_or(moment.now + spec.timeout()),
+    }
+}
+
+/// What is stored with the request's files, for when it is gone.
+pub fn description(request: &GpuTraceRequest, status: &Status) -> Description {
+    Description {
+        target: status.target.clone(),
+        job: status.job.clone(),
+        length: status.length.clone(),
+        trigger: request.labels().get(TRIGGER_LABEL).cloned().unwrap_or_default(),
     }
 }
 

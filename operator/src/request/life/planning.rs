@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use gputrace_protocol::limits::{DEFAULT_DURATION, DEFAULT_GPU_DURATION};
 use gputrace_protocol::plan::{self, Extent, Goal, Length, Plan, Wish};
-use gputrace_protocol::{Failure, Order, Purpose, Reason, RecordOptions, Sampling, since};
+use gputrace_protocol::{Failure, Missing, Order, Purpose, Reason, RecordOptions, Sampling, since};
 
 use super::effect::Effect;
-use super::ending;
 use super::moment::{Moment, Transition};
 use super::ordering::{commit, orders, wait};
 use super::stage::Stage;
+use super::{ending, keeping};
 use crate::request::claims::Turn;
 use crate::request::plan::{Alignment, Findings, Pick, align, is_one_job};
 use crate::request::status::{Setbacks, has_stored_traces, setbacks, stored_traces, warn};
@@ -21,6 +21,9 @@ const ATTEMPT_OVERHEAD: Duration = Duration::from_secs(15);
 
 pub fn after_claim(moment: Moment<'_>, findings: Findings, turn: Turn) -> Transition {
     let pause = findings.survey_interval();
+    if let Err(failure) = keeping::check_room(&moment, &findings, wish(&moment, &findings).length) {
+        return ending::fail(moment, vec![Missing::new("", "", failure)]);
+    }
     if let Turn::After(other) = turn {
         let awaited = Reason::WaitingForTurn.because(format!("The request {other} comes first"));
         return wait(moment, awaited, Vec::new(), pause);

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use gputrace_api::manifest::Page;
 use gputrace_api::{GpuTraceRequest, GpuTraceRequestStatus as Status};
 use gputrace_protocol::plan::Extent;
 use gputrace_protocol::{WithdrawalCause, clip};
@@ -9,6 +10,7 @@ use jiff::Timestamp;
 
 use crate::agents::Outage;
 use crate::request::plan::Findings;
+use crate::request::status::put_lists;
 use crate::target::Resolved;
 
 /// The longest `status.target`, in bytes.
@@ -37,11 +39,14 @@ pub enum Stage {
     /// The orders are on their way. `outages` are the nodes that were out of reach before.
     Ordering {
         outages: BTreeMap<String, Outage>,
+        nearly_done_since: Option<Timestamp>,
     },
     /// The agents are at work. `unanswered` are the nodes that may or may not have their order.
     Capturing {
         attempt: i32,
         unanswered: BTreeSet<String>,
+        /// Since when a large request waits for only its last few nodes.
+        nearly_done_since: Option<Timestamp>,
     },
     /// The withdrawals are on their way.
     Withdrawing(WithdrawalCause),
@@ -53,6 +58,8 @@ pub enum Stage {
     },
     /// The phase is decided, and is written together with the summary.
     Summarizing,
+    /// The nodes are being told which traces to keep.
+    Choosing,
     Finished,
 }
 
@@ -67,9 +74,13 @@ impl State {
     /// Gives the state in which a step begins, from the request as the API server has it.
     ///
     /// This is all the recovery that there is. With nothing `remembered`, as after a crash, every
-    /// node of the latest attempt that has no entry yet counts as unanswered, and is asked.
-    pub fn resume(request: &GpuTraceRequest, remembered: Option<Stage>) -> Self {
+    /// node of the latest attempt that has no entry yet counts as unanswered, and is asked. `lists` are
+    /// those of a status that has a manifest.
+    pub fn resume(request: &GpuTraceRequest, remembered: Option<Stage>, lists: Option<Page>) -> Self {
         let mut status = request.status.clone().unwrap_or_default();
+        if let Some(lists) = lists {
+            put_lists(&mut status, lists);
+        }
         status.observed_generation = request.metadata.generation.unwrap_or_default();
         let subject = request.spec.target.subject().map(|subject| subject.to_string());
         status.target = clip(&subject.unwrap_or_default(), MAX_TARGET);
@@ -82,6 +93,7 @@ impl State {
             _ => Stage::Capturing {
                 attempt: status.attempt,
                 unanswered: status.target_nodes.iter().cloned().collect(),
+                nearly_done_since: None,
             },
         };
         Self { stage, status }

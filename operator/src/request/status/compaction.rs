@@ -1,9 +1,9 @@
-//! Keeps a status small enough for etcd, whose limit for a whole object is 1.5 MB.
+//! Keeps a status of up to 2,048 processes small enough for etcd, whose limit for a whole object is 1.5 MB.
 
 use std::collections::HashSet;
 
 use gputrace_api::GpuTraceRequestStatus as Status;
-use gputrace_protocol::limits::{MAX_MESSAGE, MAX_PROCESSES};
+use gputrace_protocol::limits::{MAX_LISTED_PROCESSES, MAX_MESSAGE};
 use gputrace_protocol::{Reason, TraceEntry, clip};
 
 use super::fold::set_path;
@@ -33,7 +33,7 @@ fn compact(status: &mut Status) {
             message.clear();
         }
     };
-    status.missing.truncate(MAX_PROCESSES);
+    status.missing.truncate(MAX_LISTED_PROCESSES);
     status.missing.iter_mut().for_each(|missing| once(missing.reason, &mut missing.message));
     if !status.batched {
         return;
@@ -135,7 +135,7 @@ mod tests {
         let mut status = Status {
             batched: true,
             attempt: 1,
-            nodes: (0..MAX_PROCESSES / ranks_per_node).map(entry).collect(),
+            nodes: (0..MAX_LISTED_PROCESSES / ranks_per_node).map(entry).collect(),
             ..Status::default()
         };
         compact(&mut status);
@@ -163,7 +163,7 @@ mod tests {
 
     #[test]
     fn the_largest_failure_fits_and_a_repeated_message_stands_once() {
-        for (distinct, kept) in [(1, 1), (MAX_PROCESSES, MESSAGES_PER_REASON)] {
+        for (distinct, kept) in [(1, 1), (MAX_LISTED_PROCESSES, MESSAGES_PER_REASON)] {
             let mut status = largest(1, |rank, trace| {
                 (trace.path, trace.sha256, trace.reason) =
                     (String::new(), String::new(), Some(Reason::TraceFolderNotWritable));

@@ -71,7 +71,8 @@ pub fn merge(status: &mut Status, entries: Vec<NodeEntry>) {
 fn ripeness(entry: &NodeEntry) -> impl Ord + use<> {
     let unsettled = entry.traces.iter().filter(|trace| !trace.is_settled()).count();
     let open = entry.traces.iter().filter(|trace| trace.is_open()).count();
-    (entry.attempt, Reverse(unsettled), Reverse(open))
+    let discarded = entry.traces.iter().filter(|trace| trace.discarded).count();
+    (entry.attempt, Reverse(unsettled), Reverse(open), discarded)
 }
 
 #[cfg(test)]

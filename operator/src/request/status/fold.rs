@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use gputrace_api::manifest::FailureGroup;
 use gputrace_api::{GpuTraceRequestStatus as Status, Mode, Phase};
 use gputrace_protocol::limits::MAX_MESSAGE;
 use gputrace_protocol::storage::StorageState;
@@ -38,29 +39,21 @@ pub fn finish(status: &mut Status, mode: Mode, now: Timestamp, unsettled: impl F
     });
     status.missing.extend(never_ordered.collect::<Vec<_>>());
     let stored: Vec<_> = stored_traces(status).collect();
-    let failed = traces(status).filter_map(|(_, trace)| {
-        Some(Loss { who: name(trace), reason: trace.reason?, message: &trace.message })
-    });
-    let missed = status.missing.iter().map(|missing| Loss {
-        who: place(missing),
-        reason: missing.reason,
-        message: &missing.message,
-    });
-    let losses: Vec<_> = failed.chain(missed).collect();
+    let (losses, list) = (losses(status), list_of(status));
 
     let (done, files) = if mode.is_trace() { ("Traced", "traces") } else { ("Inspected", "files") };
     let (phase, summary) = match (&stored[..], losses.is_empty()) {
         ([], _) => (Phase::Failed, String::new()),
         ([(node, _)], true) => (Phase::Succeeded, format!("{done} 1 process on node {}.", node.name)),
         (_, true) => {
-            (Phase::Succeeded, format!("{done} {} processes; `nodes` lists the {files}.", stored.len()))
+            (Phase::Succeeded, format!("{done} {} processes; {list} lists the {files}.", stored.len()))
         }
         (_, false) => {
             (Phase::PartiallySucceeded, format!("{done} {}, but not all. ", count_processes(stored.len())))
         }
     };
     let commonest = commonest(&losses);
-    let explanation = commonest.map(|reason| explain(&losses, reason)).unwrap_or_default();
+    let explanation = commonest.map(|reason| explain(status, &losses, reason)).unwrap_or_default();
     let open: Vec<_> = traces(status)
         .filter(|(_, trace)| trace.is_open() && trace.is_settled())
         .map(|(_, trace)| name(trace))
@@ -78,6 +71,48 @@ pub fn finish(status: &mut Status, mode: Mode, now: Timestamp, unsettled: impl F
     }
     if several {
         measure_skew(status);
+    }
+}
+
+fn losses(status: &Status) -> Vec<Loss<'_>> {
+    let failed = traces(status).filter_map(|(_, trace)| {
+        let reason = trace.reason?;
+        Some(Loss { who: name(trace), reason, message: &trace.message })
+    });
+    let missed = status.missing.iter().map(|missing| Loss {
+        who: place(missing),
+        reason: missing.reason,
+        message: &missing.message,
+    });
+    failed.chain(missed).collect()
+}
+
+/// What gave no trace, by its reason and the commonest first.
+pub fn failure_groups(status: &Status) -> Vec<FailureGroup> {
+    let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+    for loss in losses(status) {
+        by_reason.entry(loss.reason).or_default().push(loss);
+    }
+    let group = |(reason, losses): (Reason, Vec<Loss<'_>>)| {
+        let (concerns, message) = describe(losses.iter());
+        let count = losses.len().try_into().unwrap_or(i64::MAX);
+        FailureGroup { reason, count, concerns, message: clip(message, MAX_MESSAGE) }
+    };
+    let mut groups: Vec<_> = by_reason.into_iter().map(group).collect();
+    groups.sort_by_key(|group| std::cmp::Reverse(group.count));
+    groups
+}
+
+/// Where the request's processes are listed.
+fn list_of(status: &Status) -> &'static str {
+    if status.manifest.is_some() { "its manifest" } else { "`nodes`" }
+}
+
+/// Says in a successful request's message that only the highlighted traces are kept.
+pub fn note_kept_traces(status: &mut Status) {
+    if status.phase == Phase::Succeeded {
+        let traced = count_processes(stored_traces(status).count());
+        status.message = format!("Traced {traced}; `highlights` lists the traces that are kept.");
     }
 }
 
@@ -101,7 +136,8 @@ pub fn note_stopped_recording(status: &mut Status) {
     };
     let stored = stored_traces(status).count();
     status.message = format!(
-        "{explanation} Every process has stopped since, and `nodes` lists the traces of {}.",
+        "{explanation} Every process has stopped since, and {} lists the traces of {}.",
+        list_of(status),
         count_processes(stored)
     );
 }
@@ -116,14 +152,23 @@ fn commonest(losses: &[Loss<'_>]) -> Option<Reason> {
 }
 
 /// Names who was lost for `reason`, and gives the first message for it.
-fn explain(losses: &[Loss<'_>], reason: Reason) -> String {
-    let (these, others): (Vec<_>, Vec<_>) = losses.iter().partition(|loss| loss.reason == reason);
-    let message =
-        these.iter().map(|loss| loss.message).find(|message| !message.is_empty()).unwrap_or_default();
-    let who: Vec<_> = these.iter().map(|loss| loss.who.clone()).filter(|who| !who.is_empty()).collect();
-    let who = if who.is_empty() { String::new() } else { format!("{}: ", some_of(&who)) };
-    let more = if others.is_empty() { "" } else { " `nodes` and `missing` have other reasons too." };
+fn explain(status: &Status, losses: &[Loss<'_>], reason: Reason) -> String {
+    let (who, message) = describe(losses.iter().filter(|loss| loss.reason == reason));
+    let who = if who.is_empty() { who } else { format!("{who}: ") };
+    let more = match (losses.iter().any(|loss| loss.reason != reason), &status.manifest) {
+        (false, _) => "",
+        (true, None) => " `nodes` and `missing` have other reasons too.",
+        (true, Some(_)) => " `manifest.failures` has other reasons too.",
+    };
     format!("{who}{message}{more}")
+}
+
+/// The first few names, and the first message.
+fn describe<'a>(losses: impl Iterator<Item = &'a Loss<'a>> + Clone) -> (String, &'a str) {
+    let message =
+        losses.clone().map(|loss| loss.message).find(|message| !message.is_empty()).unwrap_or_default();
+    let who: Vec<_> = losses.map(|loss| loss.who.clone()).filter(|who| !who.is_empty()).collect();
+    (some_of(&who), message)
 }
 
 fn name(trace: &TraceEntry) -> String {
@@ -152,14 +197,14 @@ pub fn count_processes(processes: usize) -> String {
 
 /// Sets `tracePath` to the file, or to the folder of several: the nodes' until all are in the bucket.
 pub fn set_path(status: &mut Status) {
-    let stored: Vec<_> = stored_traces(status).map(|(_, trace)| trace).collect();
+    let stored: Vec<_> = traces(status).map(|(_, trace)| trace).filter(|trace| trace.is_kept()).collect();
     let uploaded = stored.iter().all(|trace| trace.storage == StorageState::Uploaded);
     let mut these = stored.iter().filter(|trace| uploaded || trace.storage != StorageState::Uploaded);
     // An entry that an earlier write cut down to a file name says nothing of the folder.
     if let Some((path, (folder, _))) =
         these.find_map(|trace| Some((&trace.path, trace.path.rsplit_once('/')?)))
     {
-        status.trace_path = if stored.len() > 1 { folder } else { path }.to_owned();
+        status.trace_path = if stored_traces(status).nth(1).is_some() { folder } else { path }.to_owned();
     }
 }
 

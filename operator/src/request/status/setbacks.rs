@@ -20,7 +20,10 @@ pub enum Setbacks {
 }
 
 pub fn setbacks(status: &Status, iterations: Option<u32>) -> Setbacks {
-    if traces(status).any(|(_, trace)| trace.missed_its_start()) {
+    let missed = traces(status).filter(|(_, trace)| trace.missed_its_start()).count();
+    // Among thousands of ranks some always miss, and would again. That is not worth tracing them all twice.
+    let is_tolerated = status.manifest.is_some() && missed * 100 <= traces(status).count();
+    if missed > 0 && !is_tolerated {
         Setbacks::MissedStart
     // Ranks that part ways twice most likely do not step together at all.
     } else if status.attempt == 1 && iterations.is_some_and(|steps| have_parted(status, steps) == Some(true))

@@ -1,10 +1,12 @@
 //! The example job, as a user meets it.
 
+use std::collections::BTreeSet;
+
 use gputrace_api::run::RunState::{Aborted, Errored, Running};
 use gputrace_tests::browser::{Browser, dashboard};
-use gputrace_tests::cluster::example_job;
+use gputrace_tests::cluster::{example_job, nodes, on_node};
 use gputrace_tests::plugin::{User, open_trace};
-use gputrace_tests::{OnDrop, Sandbox, kubectl, until};
+use gputrace_tests::{OnDrop, Sandbox, kubectl, traces, until};
 use serde_json::json;
 
 /// A busy machine makes stragglers of its own, so this one is far slower than they are, and is traced for
@@ -53,6 +55,7 @@ fn one_command_names_the_slow_rank_and_the_run_follows_a_restart_and_a_deletion(
     assert_eq!(user.plugin("top job/example-train").run().lines().count(), 5);
 
     in_the_browser(&user);
+    only_suspects_are_kept(&team, &user);
 
     // The pod that hosts torchrun's store must end first. Another pod that is back before that would
     // pass the old store's rendezvous, and its ranks would then wait in vain for the others.
@@ -66,6 +69,20 @@ fn one_command_names_the_slow_rank_and_the_run_follows_a_restart_and_a_deletion(
 
     team.kubectl("delete job/example-train").run();
     assert_eq!(team.run_when("example-train", |run| run.state != Running).state, Aborted);
+}
+
+fn only_suspects_are_kept(team: &Sandbox, user: &User) {
+    let said = user.plugin("run job/example-train --duration 3s --keep-traces suspects --name few").run();
+    let status = team.status("few");
+    let kept: Vec<_> = traces(&status).into_iter().filter(|trace| trace.is_kept()).collect();
+    assert_eq!((traces(&status).len(), status.summary.as_ref().unwrap().traces), (4, 4), "{said}");
+    assert_eq!((status.highlights[0].rank, status.highlights[0].suspect), (Some(2), true), "{said}");
+    assert_eq!([kept.len(), user.files("few").len()], [status.highlights.len(); 2], "{said}");
+    let list = format!("find /proc/1/root{} -name '*.json.gz'", status.trace_path);
+    let on_nodes: String = nodes().iter().map(|node| on_node(node, &list).run() + "\n").collect();
+    let mut left: Vec<_> = on_nodes.lines().filter_map(|path| path.strip_prefix("/proc/1/root")).collect();
+    left.sort_unstable();
+    assert!(left.iter().eq(kept.iter().map(|trace| &trace.path).collect::<BTreeSet<_>>()), "{left:?}");
 }
 
 /// From the list of runs to the answer in three clicks.

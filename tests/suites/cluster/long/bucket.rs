@@ -1,7 +1,7 @@
 //! A real S3 server that works, stalls and refuses, with retention and deletion in its bucket.
 
 use gputrace_api::storage::StorageState::{Expired, UploadFailing, Uploaded};
-use gputrace_tests::cluster::{self, Process, Trainer, nodes};
+use gputrace_tests::cluster::{self, Process, Trainer, example_job, nodes};
 use gputrace_tests::plugin::open_trace;
 use gputrace_tests::s3::S3;
 use gputrace_tests::{Sandbox, kubectl, traces, until};
@@ -64,4 +64,25 @@ fn traces_reach_the_bucket_through_a_refusal_a_restart_and_a_stop_and_expire_the
     assert!(team.status("erased").trace_path.starts_with("s3://") && has("/erased-"));
     team.kubectl("delete gtr/erased").run();
     until("the objects to go", || (!has("/erased-")).then_some(()));
+}
+
+#[test]
+fn only_the_chosen_traces_reach_the_bucket() {
+    let (team, s3) = (Sandbox::create().with_workloads(), S3::start());
+    cluster::install(s3.values(json!({})));
+    let user = team.user("edit");
+    team.kubectl("apply --filename=-").input(example_job()).run();
+    team.kubectl("label job/example-train test=job").run();
+    team.until_example_logged("step 0");
+    user.plugin("run job/example-train --keep-traces suspects --name few").run();
+    let status = until_storage(&team, "few", Uploaded);
+    let keys = s3.keys();
+    let is_trace = |key: &&String| key.contains(&team.name) && key.ends_with(".json.gz");
+    let uploaded: Vec<_> = keys.iter().filter(is_trace).collect();
+    assert!(uploaded.len() < 4 && uploaded.len() == status.highlights.len(), "{keys:?}");
+    assert!(status.highlights.iter().all(|one| uploaded.iter().any(|key| key.ends_with(&one.file))));
+    assert!(!on_disk(&team).lines().any(|path| path.ends_with(".json.gz")));
+    user.plugin("get few --output-dir again").run();
+    assert_eq!(user.files("again").len(), uploaded.len());
+    assert!(user.plugin("diff few few").run().starts_with("No clear change"));
 }

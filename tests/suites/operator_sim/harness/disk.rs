@@ -9,7 +9,7 @@ use gputrace_analysis::{Context, Digested};
 use gputrace_protocol::storage::{
     self, DIGEST, FileKey, FolderSummary, INFO, StoredFolder, TRACE, TraceInfo,
 };
-use gputrace_protocol::{Order, RequestName, TraceEntry};
+use gputrace_protocol::{FileSelection, Order, RequestName, TraceEntry};
 use jiff::Timestamp;
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -49,6 +49,15 @@ impl Disk {
     pub fn read(&self, key: &FileKey) -> Option<&[u8]> {
         let folder = self.folders.get(&key.folder).filter(|folder| folder.namespace == key.namespace)?;
         folder.files.get(&key.file).map(Vec::as_slice)
+    }
+
+    pub fn outline(&self, FileSelection { request, files }: &FileSelection) -> Vec<Digested> {
+        let read = |file: &String| {
+            serde_json::from_slice(self.read(&request.file(file).beside(DIGEST)).unwrap()).unwrap()
+        };
+        let mut digests: Vec<_> = files.iter().map(read).collect();
+        gputrace_analysis::outline_node(&mut digests);
+        digests
     }
 
     /// The folders of the requests that had this name, as far as their notes tell.

@@ -8,8 +8,8 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use gputrace_api::GpuTraceRequest;
 use gputrace_protocol::calls::{
-    self, AssignLogs, Call, FindFolders, ListFolders, ListOpenOrders, ListProcesses, PlaceOrder, ReadLive,
-    TakeInspectionSurvey, TakeSurvey, Withdraw,
+    self, AssignLogs, Call, FindFolders, ListFolders, ListOpenOrders, ListProcesses, OutlineTraces,
+    PlaceOrder, ReadLive, TakeInspectionSurvey, TakeSurvey, Withdraw,
 };
 use gputrace_protocol::pace::Pace;
 use gputrace_protocol::storage::Fetch;
@@ -76,6 +76,9 @@ impl Shared {
             AssignLogs::NAME => self.typed::<AssignLogs>(body, assign_logs),
             ListOpenOrders::NAME => self.typed::<ListOpenOrders>(body, |node, ()| node.open_orders()),
             ListFolders::NAME => self.typed::<ListFolders>(body, |node, ()| node.disk.list()),
+            OutlineTraces::NAME => {
+                self.typed::<OutlineTraces>(body, |node, traces| node.disk.outline(&traces))
+            }
             calls::FILE => self.file(&serde_json::from_value(body).unwrap()),
             _ => self.refuse(format!("it was sent the unknown call {name}")),
         }

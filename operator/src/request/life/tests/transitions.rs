@@ -16,7 +16,7 @@ fn first_move(flags: &[&str], spec: &Value, status: &Value, seconds: u64) -> Str
         Facts { request: &request, policy: &policy, on_delete: OnDelete::KeepTraces, namespace_uid: None },
         START + Duration::from_secs(seconds),
     );
-    let mut transition = next(facts, State::resume(&request, None), Observation::Woken, now);
+    let mut transition = next(facts, State::resume(&request, None, None), Observation::Woken, now);
     if let [Effect::Listen { .. }] = transition.effects[..] {
         transition = next(facts, transition.state, Observation::Reported(Reports::default()), now);
     }

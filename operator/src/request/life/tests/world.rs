@@ -165,7 +165,7 @@ impl World {
         let Some(mut step) = operator.step.take() else {
             operator.due = None;
             operator.step = self.request.clone().map(|request| Step {
-                state: State::resume(&request, operator.remembered.take()),
+                state: State::resume(&request, operator.remembered.take(), None),
                 request,
                 version: self.version,
                 effects: VecDeque::new(),
@@ -254,6 +254,7 @@ impl World {
                 Observation::Reported(Reports { entries, ..self.reports(listening) })
             }
             Effect::Summarize => Observation::Summarized(Summarized::default()),
+            Effect::KeepOnly(bodies) => Observation::Chosen(self.call(bodies, fate, |_, _| None)),
             Effect::LocateTraces => Observation::Located(None),
             Effect::Delete => {
                 self.request = None;

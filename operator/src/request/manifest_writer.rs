@@ -1,0 +1,61 @@
+//! Stores a large request's lists and report, before the status that names their files is written.
+
+use gputrace_api::GpuTraceRequestStatus as Status;
+use gputrace_api::manifest::{Manifest, Packed, Page, PageRef, pack};
+use gputrace_protocol::clip;
+use gputrace_protocol::limits::MAX_MESSAGE;
+use gputrace_protocol::storage::{MANIFEST_STATUS, Place, TraceInfo};
+use tokio::task::block_in_place;
+
+use super::status::pages;
+use crate::results::ManifestStore;
+
+/// Notes in the status, which is without its lists, where the files are. If no place takes them, it names none.
+pub async fn store(
+    store: &ManifestStore<'_>,
+    info: &TraceInfo,
+    status: &mut Status,
+    lists: &Page,
+    report: Option<&Packed>,
+) -> std::io::Result<()> {
+    let Some(before) = status.manifest.clone() else { return Ok(()) };
+    let (mut references, mut files) = (Vec::new(), Vec::from_iter(report.cloned()));
+    block_in_place(|| {
+        for page in pages(lists) {
+            let ranks = || page.nodes.iter().flat_map(|entry| &entry.traces).filter_map(|trace| trace.rank);
+            let packed = pack(&page)?;
+            references.push(PageRef {
+                file: packed.name.clone(),
+                first_rank: ranks().min(),
+                last_rank: ranks().max(),
+            });
+            files.push(packed);
+        }
+        std::io::Result::Ok(())
+    })?;
+    let lacking = |place: &Place| {
+        let has_it = |file: &Packed| {
+            before.places().contains(place) && before.pages.iter().any(|page| page.file == file.name)
+        };
+        files.iter().filter(|file| !has_it(file)).cloned().collect()
+    };
+    let own: Vec<_> =
+        lists.nodes.iter().map(|entry| &entry.name).chain(&lists.target_nodes).map(String::as_str).collect();
+    let (places, error) = store.store(store.places(&before, &own), info, lacking).await;
+    let no_place =
+        places.is_empty().then(|| "There is no bucket, and no agent of this release to hold it.".to_owned());
+    status.manifest = Some(Manifest {
+        pages: if places.is_empty() { Vec::new() } else { references },
+        report: report.map_or(before.report.clone(), |report| report.name.clone()),
+        keepers: places.iter().filter_map(Place::node).map(Into::into).collect(),
+        in_bucket: places.contains(&Place::Bucket),
+        message: clip(&error.or(no_place).unwrap_or_default(), MAX_MESSAGE),
+        ..before.clone()
+    });
+    if status.phase.is_finished() {
+        // It only serves a request that is deleted, so a failure costs nothing now.
+        let copy = Packed { name: MANIFEST_STATUS.into(), bytes: serde_json::to_vec(status)? };
+        store.store(places, info, |_| vec![copy.clone()]).await;
+    }
+    Ok(())
+}
