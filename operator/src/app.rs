@@ -127,6 +127,7 @@ impl Replica {
         let mut controllers = Tasks::default();
         let watch = RequestWatch::start(&self.client, &mut controllers).await?;
         let (requests, expired) = (watch.requests(), ExpiredRequests::default());
+        self.agents.requests.learn(requests.clone());
         let (events, create_events) = Events::new(self.client.clone());
         controllers.spawn("the creation of Events", create_events);
 

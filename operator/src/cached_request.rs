@@ -1,16 +1,18 @@
 //! What the leader keeps in memory of every request. A whole one can be a megabyte.
 
+use std::sync::Arc;
+
 use gputrace_api::manifest::Highlight;
 use gputrace_api::summary::Summary;
 use gputrace_api::{GpuTraceRequest, Mode, Phase};
 use gputrace_protocol::storage::{StorageState, StorageStatus, split_folder};
-use gputrace_protocol::{NodeEntry, Reason};
+use gputrace_protocol::{NodeEntry, Reason, RequestRef};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::Resource;
 use kube::core::ObjectMeta;
+use kube::runtime::reflector::{ObjectRef, Store};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
 #[resource(inherit = GpuTraceRequest)]
@@ -20,6 +22,13 @@ pub struct CachedRequest {
     pub spec: CachedSpec,
     #[serde(default)]
     pub status: CachedStatus,
+}
+
+/// Gives this very request from the cache, and never another one of its name.
+pub fn find_cached(requests: &Store<CachedRequest>, request: &RequestRef) -> Option<Arc<CachedRequest>> {
+    requests
+        .get(&ObjectRef::new(&request.name).within(&request.namespace))
+        .filter(|found| found.metadata.uid.as_ref() == Some(&request.uid))
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -47,9 +56,25 @@ pub struct CachedStatus {
     pub nodes: Vec<NodeArtifacts>,
     pub summary: Option<Verdict>,
     /// Present if `nodes` and `target_nodes` are in a manifest instead.
-    pub manifest: Option<IgnoredAny>,
+    pub manifest: Option<ManifestCounts>,
     pub highlights: Vec<Highlight>,
     pub completion_time: Option<MicroTime>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ManifestCounts {
+    processes: i64,
+    stored: i64,
+    uploading: i64,
+}
+
+impl CachedStatus {
+    /// Whether this is a large request of which no agent has anything more to say.
+    pub fn is_large_and_complete(&self) -> bool {
+        self.phase.is_finished()
+            && self.manifest.is_some_and(|counts| counts.stored == counts.processes && counts.uploading == 0)
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]

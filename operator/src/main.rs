@@ -24,6 +24,10 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+/// glibc's allocator keeps much of what a large request has freed, which doubles the operator's peak.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let settings = settings::Settings::parse();
     gputrace_service::run(&settings.logging, |stopping| app::run(&settings, stopping))

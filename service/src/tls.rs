@@ -6,6 +6,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use rustls::client::Resumption;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
@@ -66,6 +67,8 @@ impl Identity {
             .with_custom_certificate_verifier(Pinned::new(move |seen| seen == server))
             .with_client_auth_cert(vec![self.certificate.clone()], self.key.clone_key())?;
         config.alpn_protocols = vec![HTTP2.to_vec()];
+        // No session is ever resumed, and the cache for that would take 14 kB for each agent.
+        config.resumption = Resumption::disabled();
         Ok(config)
     }
 }

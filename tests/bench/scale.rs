@@ -1,7 +1,8 @@
 //! One request for a large job: the real API server, operator and agents, and simulated ranks.
 //!
 //! Each "node" is a pid namespace with an agent in it, and a "pod" is a network namespace and a
-//! cgroup that is named as a kubelet would name it.
+//! cgroup that is named as a kubelet would name it. The ranks have no Python and no flight recorder, so the agents
+//! are told to read neither.
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -11,7 +12,7 @@ use gputrace_api::TraceState;
 use gputrace_tests::{Background, Sandbox, kubectl, merged, program, repository, traces, until};
 use serde_json::{Value, json};
 
-use crate::figures::{megabytes, spread, status_writes};
+use crate::figures::{cpu_seconds, megabytes, spread, status_writes};
 
 const RUNS: usize = 5;
 /// What libkineto itself needs: the slowest poll, a tick, the warm-up, the trace, and a tick to export.
@@ -22,7 +23,7 @@ const NODE: &str = r#"
     mkdir -p "$2/tmp" "$3"
     KINETO_USE_DAEMON=1 KINETO_ONDEMAND_TRACE_DIR=$2/tmp unshare --net sh -c \
         'echo 0 >"$1/cgroup.procs"; for rank in $(seq "$2" "$3"); do RANK=$rank "$4" trainer & done; wait' - "$3" "$4" "$5" "$6" &
-    gputrace-agent --node "node-$1" --namespace default --ip 127.0.0.1 --port 0 --metrics-port 0 --data-dir "$2/data" 2>"$2/log"
+    gputrace-agent --node "node-$1" --namespace default --ip 127.0.0.1 --port 0 --metrics-port 0 --no-inspection --data-dir "$2/data" 2>"$2/log"
 "#;
 
 pub fn run(nodes: usize, ranks: usize, pods: usize) {
@@ -44,11 +45,16 @@ pub fn run(nodes: usize, ranks: usize, pods: usize) {
 
     let (mut times, mut writes, mut skews, mut traced, mut bytes) =
         (Vec::new(), Vec::new(), Vec::new(), Vec::new(), 0);
+    let (pid, mut cpu, mut ordering) = (operator.0.id(), Vec::new(), Vec::new());
     for _ in 0..RUNS {
+        let cpu_before = cpu_seconds(pid);
         let (before, started) = (status_writes(), Instant::now());
         let name = team.request(json!({"target": {"workload": {"kind": "Job", "name": "large"}}}));
+        team.status_when(&name, "its orders", |status| status.attempt > 0);
+        ordering.push(started.elapsed().as_secs_f64());
         team.kubectl(&format!("wait gtr/{name} --for=condition=Finished --timeout=5m")).run();
         times.push(started.elapsed().as_secs_f64() - OWN_TIME);
+        cpu.push(cpu_seconds(pid) - cpu_before);
         std::thread::sleep(Duration::from_secs(4));
         writes.push(status_writes() - before);
         let status = team.status(&name);
@@ -66,9 +72,11 @@ pub fn run(nodes: usize, ranks: usize, pods: usize) {
     println!("{nodes} nodes of {ranks} simulated ranks, {pods} pods in the cluster");
     println!("  traces stored in each run: {traced:?}; object: {} kB", bytes / 1000);
     println!("  time on top of the trace's own {OWN_TIME} s: {}", spread(times, "s"));
+    println!("  of that, the survey: {}", spread(ordering, "s"));
+    println!("  operator's CPU: {}", spread(cpu, "s"));
     println!("  status writes in each run: {writes:?}");
     println!("  start skew: {}", spread(skews, "ms"));
-    println!("  operator's peak memory: {:.0} MB", megabytes(operator.0.id(), "VmHWM"));
+    println!("  operator's peak memory: {:.0} MB", megabytes(pid, "VmHWM"));
 }
 
 fn pod(name: &str, more: Value) -> Value {

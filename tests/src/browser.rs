@@ -1,5 +1,6 @@
 //! Chromium through its own driver, and the dashboard that it looks at.
 
+use std::net::TcpListener;
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -22,7 +23,9 @@ impl Browser {
     pub fn start(downloads: &Path) -> Self {
         let port =
             |line: &str| Some(line.split_once("successfully on port ")?.1.trim_end_matches('.').to_owned());
-        let (driver, port) = start(program("chromedriver").args(["--port=0"]), port);
+        // Left to itself, it takes a port that is free for IPv6, and ends if IPv4 has that one in use.
+        let free = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let (driver, port) = start(program("chromedriver").args([format!("--port={free}")]), port);
         let mut flags = vec![
             "--headless",
             "--disable-gpu",

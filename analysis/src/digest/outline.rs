@@ -44,7 +44,10 @@ pub(crate) fn outline_digests(digests: &mut [&mut Digest]) {
     let first =
         digests.iter().position(|digest| digest.groups.iter().any(|group| !group.collectives.is_empty()));
     for (place, digest) in digests.iter_mut().enumerate().filter(|(_, digest)| digest.outline.is_none()) {
-        **digest = upgraded(digest).outlined(|key, size| Some(place) == first && reaches_beyond(key, size));
+        **digest = upgraded(digest)
+            .as_deref()
+            .unwrap_or(digest)
+            .outlined(|key, size| Some(place) == first && reaches_beyond(key, size));
     }
 }
 

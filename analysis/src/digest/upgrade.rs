@@ -1,6 +1,5 @@
 //! Fills in the sections that a digest of version 1 lacks, from the coarser figures that it has.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use super::Digest;
@@ -9,12 +8,11 @@ use super::exposure::{Calls, Exposure};
 use super::summary::ActivityKind;
 use crate::statistics::total;
 
-pub(crate) fn upgraded(digest: &Digest) -> Cow<'_, Digest> {
-    if digest.accounts.is_empty() && digest.summary.event_count > 0 {
-        Cow::Owned(Digest { accounts: vec![account(digest)], exposure: exposure(digest), ..digest.clone() })
-    } else {
-        Cow::Borrowed(digest)
-    }
+/// Gives `None` for a digest that lacks nothing.
+pub(crate) fn upgraded(digest: &Digest) -> Option<Box<Digest>> {
+    (digest.accounts.is_empty() && digest.summary.event_count > 0).then(|| {
+        Box::new(Digest { accounts: vec![account(digest)], exposure: exposure(digest), ..digest.clone() })
+    })
 }
 
 fn account(digest: &Digest) -> Account {

@@ -123,7 +123,10 @@ fn ranks(report: &Report) -> Markup {
             }
             @if places.len() < report.traces.len() {
                 (all_ranks(report))
-                p.note { (places.len()) " of " (report.traces.len()) " traces in detail: those that stand out, and a sample of the rest." }
+                @if report.unlisted_traces > 0 {
+                    p.note { "That band shows only the " (report.traces.len()) " traces that were read whole. All were compared." }
+                }
+                p.note { (places.len()) " of " (report.traces.len() + report.unlisted_traces) " traces in detail: those that stand out, and a sample of the rest." }
             }
             div.scroll { table.ranks {
                 thead { tr {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use bytes::Bytes;
-use futures::{Stream, StreamExt, TryStreamExt};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use gputrace_api::AgentInfo;
 use gputrace_protocol::Event;
 use gputrace_protocol::calls::{self, Call, MAX_BODY};
@@ -17,9 +17,9 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
-use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
 /// A node that is cut off shows after twice this.
@@ -51,6 +51,8 @@ impl Connection {
         let stream = tls.connect(address.ip().into(), stream).await?;
         let mut http = http2::Builder::new(TokioExecutor::new());
         http.timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_INTERVAL);
+        // The calls have few headers, and a table of them would take 3 kB for each agent.
+        http.header_table_size(0);
         let (sender, connection) =
             http.initial_stream_window_size(STREAM_WINDOW).handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
@@ -75,11 +77,15 @@ impl Connection {
 
     pub async fn events(&mut self) -> anyhow::Result<impl Stream<Item = anyhow::Result<Event>> + use<>> {
         let bytes = self.send(http::Method::GET, calls::EVENTS, Vec::new()).await?.into_data_stream();
-        let lines = FramedRead::new(
-            StreamReader::new(bytes.map_err(std::io::Error::other)),
-            LinesCodec::new_with_max_length(MAX_BODY),
-        );
-        Ok(lines.map(|line| Ok(serde_json::from_str(&line?)?)))
+        // An idle stream keeps no buffer, nor a piece of the connection's, since there are thousands of them.
+        let copies = bytes.map_ok(|bytes| Bytes::copy_from_slice(&bytes)).map_err(std::io::Error::other);
+        Ok(stream::try_unfold(StreamReader::new(copies), async |mut reader| {
+            let mut line = Vec::new();
+            if (&mut reader).take(MAX_BODY as u64).read_until(b'\n', &mut line).await? == 0 {
+                return Ok(None);
+            }
+            Ok(Some((serde_json::from_slice(&line)?, reader)))
+        }))
     }
 
     /// Sends a request, and gives the body of a successful answer.

@@ -1,11 +1,14 @@
 //! What one agent has said on its event stream, and the requests that its events wake.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use gputrace_protocol::pace::Pace;
-use gputrace_protocol::{Event, NodeEntry, Roster, TraceEntry};
+use gputrace_protocol::{Event, NodeEntry, RequestRef, Roster, TraceEntry};
+use kube::runtime::reflector::Store;
+
+use crate::cached_request::{CachedRequest, find_cached};
 
 /// Paces come each second. Older ones say nothing of now: their agent may be frozen.
 const PACES_LIFETIME: Duration = Duration::from_secs(4);
@@ -29,6 +32,7 @@ struct Subscriber {
 
 #[derive(Default)]
 pub struct Inbox {
+    requests: KnownRequests,
     /// By the request's uid.
     subscribers: HashMap<String, Subscriber>,
     /// The batched entries that the agent still keeps, by the request's uid.
@@ -37,7 +41,28 @@ pub struct Inbox {
     paces: Option<(Arc<[Pace]>, Instant)>,
 }
 
+/// The leader's requests. An agent repeats its entries of the last hour on each new connection, and those of a
+/// large request take 10 MB in all. So an entry that no step will read is not kept.
+#[derive(Clone, Default)]
+pub struct KnownRequests(Arc<OnceLock<Store<CachedRequest>>>);
+
+impl KnownRequests {
+    pub fn learn(&self, requests: Store<CachedRequest>) {
+        self.0.get_or_init(|| requests);
+    }
+
+    fn is_over(&self, request: &RequestRef) -> bool {
+        self.0.get().is_some_and(|requests| {
+            find_cached(requests, request).is_none_or(|cached| cached.status.is_large_and_complete())
+        })
+    }
+}
+
 impl Inbox {
+    pub fn new(requests: KnownRequests) -> Self {
+        Self { requests, ..Self::default() }
+    }
+
     pub fn subscribe(&mut self, uid: &str, interest: Interest, wake: Waker) {
         self.subscribers.insert(uid.to_owned(), Subscriber { interest, wake });
     }
@@ -83,6 +108,8 @@ impl Inbox {
 
     pub fn hear(&mut self, event: Event) {
         match event {
+            Event::Entry { request, .. }
+                if !self.subscribers.contains_key(&request.uid) && self.requests.is_over(&request) => {}
             Event::Entry { request, entry } => {
                 let is_settled = entry.traces.iter().all(TraceEntry::is_settled);
                 if let Some(subscriber) = self.subscribers.get(&request.uid).filter(|_| is_settled) {
@@ -108,13 +135,14 @@ impl Inbox {
 mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
 
-    use gputrace_protocol::{RequestRef, TraceState};
+    use gputrace_protocol::TraceState;
+    use serde_json::json;
 
     use super::*;
 
     fn entry(uid: &str, state: TraceState) -> Event {
         Event::Entry {
-            request: RequestRef { uid: uid.into(), ..RequestRef::default() },
+            request: RequestRef { namespace: "team".into(), name: uid.into(), uid: uid.into() },
             entry: NodeEntry {
                 traces: vec![TraceEntry { state, ..TraceEntry::default() }],
                 ..NodeEntry::default()
@@ -130,6 +158,30 @@ mod tests {
         inbox.connected();
         inbox.hear(entry("kept", TraceState::Stored));
         assert_eq!(inbox.entries.keys().collect::<Vec<_>>(), ["kept"]);
+    }
+
+    #[test]
+    fn no_entry_is_kept_of_a_deleted_request_or_of_a_large_one_that_is_complete() {
+        let (store, mut writer) = kube::runtime::reflector::store();
+        for (uid, phase, stored) in
+            [("complete", "Succeeded", 9), ("late", "PartiallySucceeded", 8), ("running", "Tracing", 9)]
+        {
+            let request = json!({
+                "metadata": {"namespace": "team", "name": uid, "uid": uid},
+                "status": {"phase": phase, "manifest": {"processes": 9, "stored": stored}},
+            });
+            writer.apply_watcher_event(&kube::runtime::watcher::Event::Apply(
+                serde_json::from_value(request).unwrap(),
+            ));
+        }
+        let mut inbox = Inbox::default();
+        inbox.requests.learn(store);
+        let uids = ["complete", "deleted", "late", "running"];
+        let kept = uids.map(|uid| {
+            inbox.hear(entry(uid, TraceState::Stored));
+            inbox.entry(uid).is_some()
+        });
+        assert_eq!(kept, [false, false, true, true]);
     }
 
     #[test]

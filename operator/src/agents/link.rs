@@ -87,10 +87,10 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(node: &str, roster_changes: Arc<Notify>, metrics: CallMetrics) -> Self {
+    pub fn new(node: &str, inbox: Inbox, roster_changes: Arc<Notify>, metrics: CallMetrics) -> Self {
         Self {
             node: node.to_owned(),
-            inbox: Mutex::default(),
+            inbox: Mutex::new(inbox),
             state: watch::Sender::new(State::Connecting),
             gpu_node_changed: Notify::new(),
             roster_changes,
@@ -217,10 +217,11 @@ impl Link {
     /// Connects, and reads the agent's events until the connection breaks or the agent is replaced.
     async fn listen(&self, nodes: &GpuNodes, identity: &Identity) -> anyhow::Result<Infallible> {
         let agent = nodes.agent(&self.node).context("its GpuNode is gone")?;
-        let open = async {
+        // In a box, so that its 10 kB are freed once it is done.
+        let open = Box::pin(async {
             let mut connection = Connection::open(&agent, identity).await?;
             anyhow::Ok((connection.events().await?, connection))
-        };
+        });
         let (events, connection) = timeout(CONNECT_TIMEOUT, open).await.context(TOO_SLOW)??;
         self.disruptions.fetch_add(1, Ordering::Relaxed);
         self.state.send_replace(State::Up(connection));

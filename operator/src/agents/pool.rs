@@ -20,6 +20,7 @@ use tokio::time::sleep;
 
 use super::fan_out::{AT_ONCE, fan_out};
 use super::gpu_nodes::GpuNodes;
+use super::inbox::{Inbox, KnownRequests};
 use super::link::{FileSize, Link, Reply, TOO_SLOW};
 use super::outage::Outage;
 use crate::metrics::CallMetrics;
@@ -35,6 +36,7 @@ pub struct Agents {
     identity: Arc<Identity>,
     /// The leader has one to every node, and a standby to those that its callers lately asked of.
     links: Arc<Mutex<HashMap<String, OpenLink>>>,
+    pub requests: KnownRequests,
     roster_changes: Arc<Notify>,
     metrics: CallMetrics,
 }
@@ -73,7 +75,14 @@ impl Agents {
                 open.link.note_gpu_node_changed();
             }
         };
-        Ok(Self { nodes: GpuNodes::watch(client, changed).await?, identity, links, roster_changes, metrics })
+        Ok(Self {
+            nodes: GpuNodes::watch(client, changed).await?,
+            identity,
+            links,
+            requests: KnownRequests::default(),
+            roster_changes,
+            metrics,
+        })
     }
 
     pub fn nodes(&self) -> &GpuNodes {
@@ -167,7 +176,9 @@ impl Agents {
     pub(super) fn link(&self, node: &str) -> Arc<Link> {
         let mut links = self.links.lock();
         let open = links.entry(node.to_owned()).or_insert_with(|| {
-            let link = Arc::new(Link::new(node, Arc::clone(&self.roster_changes), self.metrics.clone()));
+            let inbox = Inbox::new(self.requests.clone());
+            let link =
+                Arc::new(Link::new(node, inbox, Arc::clone(&self.roster_changes), self.metrics.clone()));
             let connect = Arc::clone(&link).keep_connected(self.nodes.clone(), Arc::clone(&self.identity));
             OpenLink {
                 link,

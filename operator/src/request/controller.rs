@@ -13,9 +13,9 @@ use kube::runtime::watcher;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::context::{Context, Dependencies};
-use super::watch::{Change, RequestWatch, find_cached};
+use super::watch::{Change, RequestWatch};
 use super::{deletion, orphans, queue, shell, status};
-use crate::cached_request::CachedRequest;
+use crate::cached_request::{CachedRequest, find_cached};
 
 const STEPS_AT_ONCE: u16 = 64;
 /// The longest that a step may take. kube's client has no timeout of its own.

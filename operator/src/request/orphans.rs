@@ -12,9 +12,9 @@ use tokio::time::{sleep, timeout};
 
 use super::context::Context;
 use super::life;
-use super::watch::find_cached;
 use crate::agents::{Agents, Reviews};
 use crate::cached_request::CachedRequest;
+use crate::cached_request::find_cached;
 
 /// How often to look for agents that may have missed a withdrawal. Only those are asked.
 const SEARCH_INTERVAL: Duration = Duration::from_secs(1);

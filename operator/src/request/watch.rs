@@ -7,11 +7,11 @@ use futures::{SinkExt, StreamExt};
 use gputrace_protocol::RequestRef;
 use gputrace_service::Tasks;
 use kube::runtime::reflector::store::Writer;
-use kube::runtime::reflector::{self, ObjectRef, Store};
+use kube::runtime::reflector::{self, Store};
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client};
 
-use crate::cached_request::CachedRequest;
+use crate::cached_request::{CachedRequest, find_cached};
 
 /// Few, since each request may be a megabyte.
 const REQUESTS_PER_PAGE: u32 = 20;
@@ -56,13 +56,6 @@ impl RequestWatch {
     pub fn requests(&self) -> Store<CachedRequest> {
         self.requests.clone()
     }
-}
-
-/// Gives this very request from the cache, and never another one of its name.
-pub fn find_cached(requests: &Store<CachedRequest>, request: &RequestRef) -> Option<Arc<CachedRequest>> {
-    requests
-        .get(&ObjectRef::new(&request.name).within(&request.namespace))
-        .filter(|found| found.metadata.uid.as_ref() == Some(&request.uid))
 }
 
 /// Applies an event to the cache, and gives the changes that it stands for.

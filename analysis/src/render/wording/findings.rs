@@ -93,7 +93,7 @@ pub(crate) fn word_stragglers(observation: &Observation, setting: &Setting<'_>) 
         Straggler {
             rank: trace.rank,
             name: trace.name.clone(),
-            file: trace.file.clone(),
+            file: trace.file.to_owned(),
             trace: late.trace,
             node: trace.node.clone(),
             pod: trace.pod.clone(),

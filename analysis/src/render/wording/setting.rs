@@ -2,10 +2,20 @@
 
 use crate::digest::record::Trait;
 use crate::render::units::capitalized;
-use crate::report::{Finding, TraceReport};
+use crate::report::Finding;
+
+/// Whose a trace is.
+pub(crate) struct Subject<'a> {
+    pub file: &'a str,
+    pub rank: Option<i32>,
+    /// What the sentences call it.
+    pub name: String,
+    pub node: Option<String>,
+    pub pod: Option<String>,
+}
 
 pub(crate) struct Setting<'a> {
-    pub traces: &'a [TraceReport],
+    pub traces: &'a [Subject<'a>],
     pub traits: &'a [Trait],
 }
 
