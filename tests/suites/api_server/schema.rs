@@ -104,6 +104,7 @@ fn only_cancel_and_the_ttl_can_be_edited() {
         json!({"target": {"pod": "b"}}),
         json!({"record": {"stacks": true}}),
         json!({"ignoreHeadroom": true}),
+        json!({"keepTraces": "Suspects"}),
         json!({"mode": "Inspect"}),
     ] {
         edit(change).fails_with("new name, new capture");
