@@ -230,11 +230,18 @@ suite_long() {
     return "$status"
 }
 
+run_first_suites() {
+    local status=0
+    [[ -z ${GPUTRACE_TEST_CLUSTER_PROGRAM-} ]] || run_first_cluster || status=1
+    step fleet "$SELF" fleet || status=1
+    return "$status"
+}
+
 # The second cluster mostly waits while the first is busy, and these suites are busy while the first mostly waits.
 run_other_suites() {
     local suite status=0
     [[ -z ${GPUTRACE_TEST_CLUSTER_PROGRAM-} ]] || run_second_cluster || status=1
-    for suite in operator-sim fleet api-server standalone gpu-check demo; do step "$suite" "$SELF" "$suite" || status=1; done
+    for suite in operator-sim api-server standalone gpu-check demo; do step "$suite" "$SELF" "$suite" || status=1; done
     return "$status"
 }
 
@@ -250,10 +257,8 @@ run_all() {
     build
     GPUTRACE_TEST_PROGRAMS=$(build_suites api_server cluster operator_sim standalone)
     export GPUTRACE_TEST_PROGRAMS GPUTRACE_BUILT=${GPUTRACE_PROFILE:-debug}
-    if has_cluster; then
-        prepare_cluster_tests
-        lane run_first_cluster
-    fi
+    ! has_cluster || prepare_cluster_tests
+    lane run_first_suites
     echo "== the suites were ready after $SECONDS s; each prints its output when it ends"
     lane run_other_suites
     lane run_unit_tests

@@ -55,6 +55,7 @@ pub fn keep_manifest_file(
 
 #[cfg(test)]
 mod tests {
+    use gputrace_inspect::{Inspection, Process, Reading, Surroundings};
     use gputrace_node::artifacts::data_folder::{DataFolder, Place};
     use gputrace_protocol::RequestRef;
     use serde_json::json;
@@ -99,7 +100,13 @@ mod tests {
             outline_inspections(&store, &selection).unwrap_err().to_string(),
             "the node has no digest of them"
         );
-        let of_rank = |rank| serde_json::from_value(json!({"process": {"node": "n", "rank": rank}})).unwrap();
+        let of_rank = |rank| {
+            Inspection::new(
+                Process::default(),
+                Surroundings::default(),
+                Reading { rank: Some(rank), ..Reading::default() },
+            )
+        };
         let address = Address { key: request().file(names[1]), origin: Origin::default() };
         store.annotate(&address, DIGEST, &gputrace_inspect::Digest::of(&[0, 1].map(of_rank)));
         let outline = json!(outline_inspections(&store, &selection).unwrap());

@@ -34,11 +34,11 @@ pub use diff::changes::diff;
 pub use diff::result::{Basis, Change, Diff, PartChange, StepChange};
 pub use digest::Digest;
 pub use digest::account::{Account, Part, Place};
+pub use digest::collectives::GroupOutline;
 pub use digest::collectives::{Collective, Group, Traffic};
 pub use digest::compute::{Class, Compute, InputSize, Phase, Product};
 pub use digest::exposure::{Calls, Exposure};
 pub use digest::minor::{MinorName, MinorNames};
-pub use digest::outline::GroupOutline;
 pub use digest::record::{Record, Standstill, Trait};
 pub use digest::summary::{
     Activity, ActivityKind, Copies, Gap, Signals, Steps, Summary, Timeline, Total, Window,

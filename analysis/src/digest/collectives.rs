@@ -47,6 +47,18 @@ impl Traffic {
     }
 }
 
+/// What an outline says of a rank's part in one process group.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct GroupOutline {
+    pub key: String,
+    /// The share of its time that it spent in the group's collectives. No member's transfers take longer.
+    pub busy_percent: f64,
+    /// The bus bandwidth of its quickest large collective. The link is at least that fast.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub best_gigabytes_per_second: Option<f64>,
+}
+
 /// Digests hold these numbers, so they never change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Operation {

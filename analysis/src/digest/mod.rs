@@ -17,11 +17,10 @@ pub(crate) mod upgrade;
 use serde::{Deserialize, Serialize};
 
 use account::Account;
-use collectives::{Group, Traffic};
+use collectives::{Group, GroupOutline, Traffic};
 use compute::Compute;
 use exposure::Exposure;
 use minor::MinorNames;
-use outline::GroupOutline;
 use record::Record;
 use summary::{Activity, Signals, Summary};
 

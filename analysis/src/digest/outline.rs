@@ -6,11 +6,10 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
 
 use super::Digest;
 use super::account::{Account, Part, Place};
-use super::collectives::{Collective, Operation};
+use super::collectives::{Collective, GroupOutline, Operation};
 use super::compute::Compute;
 use super::summary::{Summary, Timeline};
 use super::upgrade::upgraded;
@@ -20,18 +19,6 @@ use crate::statistics::{rounded, share, total};
 pub(crate) const LEAST_BYTES_FOR_BANDWIDTH: u64 = 4 << 20;
 /// No smaller part of an account is ever reported, so none needs its place.
 const LEAST_PLACED_PERCENT: f64 = 2.0;
-
-/// A rank's part in one process group.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct GroupOutline {
-    pub key: String,
-    /// The share of its time that it spent in the group's collectives. No member's transfers take longer.
-    pub busy_percent: f64,
-    /// The bus bandwidth of its quickest large collective. The link is at least that fast.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub best_gigabytes_per_second: Option<f64>,
-}
 
 /// Cuts the digests of one node down to outlines. They must be in the order of their ranks.
 ///

@@ -138,51 +138,51 @@ fn a_large_hang_is_found_without_its_one_slow_node_and_shown_in_the_dashboard() 
     assert_eq!((last.pages, last.workers.len(), last.workers[51].worker.rank), (33, 52, Some(2099)));
 }
 
-#[test]
-fn what_cannot_fit_the_bucket_is_refused_and_its_suspects_alone_are_kept_and_listed_from_there() {
-    let (bucket, folder) = (Bucket::at("fleet"), tempfile::tempdir().unwrap());
-    let (fleet, _operator) =
-        start(RANKS, RANKS_ON_A_NODE, &[&bucket.flag(), "--keep-mib=100", "--delete-with-request"]);
-    assert_failed(
-        &fleet.sandbox.finished(&fleet.request(short_trace())),
-        Reason::OverLimit,
-        "keepTraces: Suspects",
-    );
-    assert!(fleet.agents.iter().all(|agent| agent.times_ordered() == 0));
-
-    let name = fleet.request(gputrace_tests::merged(short_trace(), json!({"keepTraces": "Suspects"})));
-    let status = fleet.sandbox.succeeded(&name);
-    let manifest = status.manifest.as_ref().unwrap();
-    assert_eq!((manifest.stored, manifest.discarded, manifest.in_bucket), (2100, 2098, true));
-    assert_eq!(fleet.agents.iter().map(|agent| agent.kept_traces()).sum::<usize>(), 2);
-    for keeper in fleet.agents.iter().filter(|agent| manifest.keepers.contains(&agent.name())) {
-        keeper.set(Fault::Gone);
-    }
-    assert_eq!(
-        fetched_ranks(&fleet, &name, &format!("--ranks {CULPRIT}"), folder.path()),
-        [i64::from(CULPRIT)]
-    );
-    plugin(&fleet, &format!("get {name} --ranks 500")).fails_with("were analyzed and then deleted");
-
-    let stored = status.trace_path.strip_prefix("/var/lib/gputrace/").unwrap();
-    assert!(bucket.files(stored).contains(&manifest.report));
-    api::delete(&format!("{}/namespaces/{}/gputracerequests/{name}", api::GROUP, fleet.sandbox.name))
-        .unwrap();
-    until("the manifest's erasure", || bucket.files(stored).is_empty().then_some(()));
-}
-
-#[test]
-fn more_than_20480_processes_are_refused_with_a_pointer_to_ranks() {
-    let (fleet, _operator) = (Fleet::start(Job::new(20_481, 1024)), Operator::start(&[]));
-    assert_failed(
-        &fleet.sandbox.finished(&fleet.request(json!({}))),
-        Reason::TooManyProcesses,
-        "target.ranks",
-    );
-}
-
 mod long {
     use super::*;
+
+    #[test]
+    fn what_cannot_fit_the_bucket_is_refused_and_its_suspects_alone_are_kept_and_listed_from_there() {
+        let (bucket, folder) = (Bucket::at("fleet"), tempfile::tempdir().unwrap());
+        let (fleet, _operator) =
+            start(RANKS, RANKS_ON_A_NODE, &[&bucket.flag(), "--keep-mib=100", "--delete-with-request"]);
+        assert_failed(
+            &fleet.sandbox.finished(&fleet.request(short_trace())),
+            Reason::OverLimit,
+            "keepTraces: Suspects",
+        );
+        assert!(fleet.agents.iter().all(|agent| agent.times_ordered() == 0));
+
+        let name = fleet.request(gputrace_tests::merged(short_trace(), json!({"keepTraces": "Suspects"})));
+        let status = fleet.sandbox.succeeded(&name);
+        let manifest = status.manifest.as_ref().unwrap();
+        assert_eq!((manifest.stored, manifest.discarded, manifest.in_bucket), (2100, 2098, true));
+        assert_eq!(fleet.agents.iter().map(|agent| agent.kept_traces()).sum::<usize>(), 2);
+        for keeper in fleet.agents.iter().filter(|agent| manifest.keepers.contains(&agent.name())) {
+            keeper.set(Fault::Gone);
+        }
+        assert_eq!(
+            fetched_ranks(&fleet, &name, &format!("--ranks {CULPRIT}"), folder.path()),
+            [i64::from(CULPRIT)]
+        );
+        plugin(&fleet, &format!("get {name} --ranks 500")).fails_with("were analyzed and then deleted");
+
+        let stored = status.trace_path.strip_prefix("/var/lib/gputrace/").unwrap();
+        assert!(bucket.files(stored).contains(&manifest.report));
+        api::delete(&format!("{}/namespaces/{}/gputracerequests/{name}", api::GROUP, fleet.sandbox.name))
+            .unwrap();
+        until("the manifest's erasure", || bucket.files(stored).is_empty().then_some(()));
+    }
+
+    #[test]
+    fn more_than_20480_processes_are_refused_with_a_pointer_to_ranks() {
+        let (fleet, _operator) = (Fleet::start(Job::new(20_481, 1024)), Operator::start(&[]));
+        assert_failed(
+            &fleet.sandbox.finished(&fleet.request(json!({}))),
+            Reason::TooManyProcesses,
+            "target.ranks",
+        );
+    }
 
     #[test]
     fn the_largest_request_ends_right_although_its_operator_is_killed_at_each_stage() {

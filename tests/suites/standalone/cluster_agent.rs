@@ -76,5 +76,5 @@ fn it_works_under_the_first_releases_crd_and_uploads_no_damaged_trace() {
     // The agent writes its object again when it is gone.
     kubectl("delete gpunode/node").run();
     let capabilities = until("the capabilities", || agent("capabilities"));
-    assert_eq!(capabilities, r#"["Trace","Listing","Inspection","Watching"]"#);
+    assert_eq!(capabilities, r#"["Trace","Listing","Inspection","Watching","Reducing"]"#);
 }

@@ -216,7 +216,7 @@ mod tests {
         (status.message, status.warnings) = (text(2400), vec![text(1000); 16]);
         status.highlights =
             vec![Highlight { pod: name.clone(), node: name.clone(), file: name, ..Highlight::default() }; 32];
-        crate::request::status::set_conditions(&mut status, jiff::Timestamp::UNIX_EPOCH);
+        crate::request::status::conditions::set_conditions(&mut status, jiff::Timestamp::UNIX_EPOCH);
         fit(&mut status);
         let bytes = serde_json::to_vec(&status).unwrap().len();
         assert!(bytes < 90_000, "{bytes}");

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use gputrace_api::TraceEntry;
 use gputrace_api::run::RunState::{Aborted, Errored, Running};
 use gputrace_tests::browser::{Browser, dashboard};
 use gputrace_tests::cluster::{example_job, nodes, on_node};
@@ -74,7 +75,7 @@ fn one_command_names_the_slow_rank_and_the_run_follows_a_restart_and_a_deletion(
 fn only_suspects_are_kept(team: &Sandbox, user: &User) {
     let said = user.plugin("run job/example-train --duration 3s --keep-traces suspects --name few").run();
     let status = team.status("few");
-    let kept: Vec<_> = traces(&status).into_iter().filter(|trace| trace.is_kept()).collect();
+    let kept: Vec<_> = traces(&status).into_iter().filter(TraceEntry::is_kept).collect();
     assert_eq!((traces(&status).len(), status.summary.as_ref().unwrap().traces), (4, 4), "{said}");
     assert_eq!((status.highlights[0].rank, status.highlights[0].suspect), (Some(2), true), "{said}");
     assert_eq!([kept.len(), user.files("few").len()], [status.highlights.len(); 2], "{said}");
