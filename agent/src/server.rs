@@ -90,8 +90,8 @@ pub fn routes(server: Server) -> Route {
         router.call::<calls::OutlineInspections>(|server, files| {
             outline_inspections(&server.files.store, &files)
         }),
-        router.call::<calls::KeepOnly>(|server, FileSelection { request, files }| {
-            Ok(server.captures.keep_only(&request.uid, &files).map(|report| node_entry(&server.node, report)))
+        router.call::<calls::Discard>(|server, FileSelection { request, files }| {
+            Ok(server.captures.discard(&request.uid, &files).map(|report| node_entry(&server.node, report)))
         }),
         router.call::<calls::KeepManifestFile>(|server, file| keep_manifest_file(&server.files.store, file)),
         router.file(),

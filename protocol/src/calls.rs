@@ -88,8 +88,8 @@ calls! {
     OutlineTraces = "outline", FileSelection => Vec<Digested>, needs |_| Some(Capability::Reducing);
     /// Reduces the one digest that lies beside some inspections to an outline.
     OutlineInspections = "inspection-outline", FileSelection => gputrace_inspect::Digest, needs |_| Some(Capability::Reducing);
-    /// Deletes a request's traces but for these, which go on to the bucket. It gives the node's entry if it has one.
-    KeepOnly = "keep-only", FileSelection => Option<NodeEntry>, needs |_| Some(Capability::Reducing);
+    /// Deletes these traces of a request, and lets its others go on to the bucket. It gives the node's entry if it has one.
+    Discard = "discard", FileSelection => Option<NodeEntry>, needs |_| Some(Capability::Reducing);
     /// Stores a page of a request's manifest, or its report.
     KeepManifestFile = "manifest-file", ManifestFile => (), needs |_| Some(Capability::Reducing);
 }

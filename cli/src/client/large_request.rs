@@ -1,5 +1,7 @@
 //! A request of more than 2,048 processes, whose list and report are files beside its traces.
 
+use std::collections::HashSet;
+
 use anyhow::{Context, anyhow, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use gputrace_api::GpuTraceRequestStatus as Status;
@@ -65,9 +67,11 @@ impl LargeRequest {
             .try_collect()
             .await
             .context("cannot read the list of its processes")?;
+        let ranks: HashSet<_> =
+            if let Wanted::Ranks(ranks) = wanted { ranks.iter().collect() } else { HashSet::new() };
         let is_wanted = |trace: &TraceEntry| match wanted {
             Wanted::Usual => highlights.iter().any(|one| one.file == trace.file_name()),
-            Wanted::Ranks(ranks) => trace.rank.is_some_and(|rank| ranks.contains(&rank)),
+            Wanted::Ranks(_) => trace.rank.is_some_and(|rank| ranks.contains(&rank)),
             Wanted::Page(_) | Wanted::All => true,
         };
         let mut entries: Vec<_> = read.into_iter().flat_map(|page| page.nodes).collect();

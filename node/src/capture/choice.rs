@@ -1,4 +1,4 @@
-//! Keeps only the traces that the operator has chosen from their analysis.
+//! Deletes the traces that the operator has analyzed and found to be of no further use.
 
 use gputrace_protocol::TraceEntry;
 use gputrace_protocol::storage::StorageState;
@@ -10,7 +10,7 @@ use crate::change::Change;
 
 /// Only the first choice counts, and only for an order that awaited one. A trace that comes later is kept. Each
 /// digest stays, so that an operator which takes over can analyze them all again.
-pub(super) fn keep_only(tools: &Tools, capture: &Capture, chosen: &[String]) {
+pub(super) fn discard(tools: &Tools, capture: &Capture, unwanted: &[String]) {
     let (mut discarded, folder) = (Vec::new(), capture.read(|progress| progress.order.request.folder()));
     capture.update(|progress| {
         if !std::mem::take(&mut progress.order.awaits_choice) {
@@ -20,7 +20,7 @@ pub(super) fn keep_only(tools: &Tools, capture: &Capture, chosen: &[String]) {
             progress.processes.iter_mut().map(|process| &mut process.entry).filter(|entry| entry.is_kept())
         {
             let file = entry.file_name().to_owned();
-            if !chosen.contains(&file) {
+            if unwanted.contains(&file) {
                 let (path, sha256) = (file.clone(), String::new());
                 *entry = TraceEntry { discarded: true, path, sha256, size_bytes: None, ..entry.clone() };
                 discarded.push(file);

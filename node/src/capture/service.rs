@@ -213,11 +213,11 @@ impl Captures {
         report
     }
 
-    /// Deletes a request's traces but for those with these names. Gives its report, if it has one.
-    pub fn keep_only(&self, uid: &str, files: &[String]) -> Option<Report> {
+    /// Deletes a request's traces with these names, and keeps its others. Gives its report, if it has one.
+    pub fn discard(&self, uid: &str, files: &[String]) -> Option<Report> {
         let _no_new_attempt = self.tombstones.lock();
         let capture = self.get(&Key::Capture(uid.into()))?;
-        choice::keep_only(&self.tools, &capture, files);
+        choice::discard(&self.tools, &capture, files);
         Some(capture.report())
     }
 

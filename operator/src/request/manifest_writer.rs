@@ -1,7 +1,7 @@
 //! Stores a large request's lists and report, before the status that names their files is written.
 
 use gputrace_api::GpuTraceRequestStatus as Status;
-use gputrace_api::manifest::{Manifest, Packed, Page, PageRef, pack};
+use gputrace_api::manifest::{Manifest, Packed, Page, PageRef, StoredReport, pack};
 use gputrace_protocol::clip;
 use gputrace_protocol::limits::MAX_MESSAGE;
 use gputrace_protocol::storage::{MANIFEST_STATUS, Place, TraceInfo};
@@ -19,7 +19,14 @@ pub async fn store(
     report: Option<&Packed>,
 ) -> std::io::Result<()> {
     let Some(before) = status.manifest.clone() else { return Ok(()) };
-    let (mut references, mut files) = (Vec::new(), Vec::from_iter(report.cloned()));
+    let own: Vec<_> =
+        lists.nodes.iter().map(|entry| &entry.name).chain(&lists.target_nodes).map(String::as_str).collect();
+    let places = store.places(&before, &own);
+    let report = match report {
+        Some(report) => Some(report.clone()),
+        None => report_for_new_places(store, &before, &places).await,
+    };
+    let (mut references, mut files) = (Vec::new(), Vec::from_iter(report.clone()));
     block_in_place(|| {
         for page in pages(lists) {
             let ranks = || page.nodes.iter().flat_map(|entry| &entry.traces).filter_map(|trace| trace.rank);
@@ -39,14 +46,12 @@ pub async fn store(
         };
         files.iter().filter(|file| !has_it(file)).cloned().collect()
     };
-    let own: Vec<_> =
-        lists.nodes.iter().map(|entry| &entry.name).chain(&lists.target_nodes).map(String::as_str).collect();
-    let (places, error) = store.store(store.places(&before, &own), info, lacking).await;
+    let (places, error) = store.store(places, info, lacking).await;
     let no_place =
         places.is_empty().then(|| "There is no bucket, and no agent of this release to hold it.".to_owned());
     status.manifest = Some(Manifest {
         pages: if places.is_empty() { Vec::new() } else { references },
-        report: report.map_or(before.report.clone(), |report| report.name.clone()),
+        report: report.map_or(before.report.clone(), |report| report.name),
         keepers: places.iter().filter_map(Place::node).map(Into::into).collect(),
         in_bucket: places.contains(&Place::Bucket),
         message: clip(&error.or(no_place).unwrap_or_default(), MAX_MESSAGE),
@@ -58,4 +63,16 @@ pub async fn store(
         store.store(places, info, |_| vec![copy.clone()]).await;
     }
     Ok(())
+}
+
+/// Reads the stored report back, if a place that lacks it is to hold the manifest from now on.
+async fn report_for_new_places(
+    store: &ManifestStore<'_>,
+    before: &Manifest,
+    places: &[Place],
+) -> Option<Packed> {
+    if before.report.is_empty() || places.iter().all(|place| before.places().contains(place)) {
+        return None;
+    }
+    pack(&store.read::<StoredReport>(before, &before.report).await.ok()?).ok()
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use gputrace_api::manifest::pack;
 use gputrace_api::{GpuTraceRequest, GpuTraceRequestStatus as Status, Mode};
 use gputrace_protocol::calls::{
-    KeepOnly, PlaceInspectionOrder, PlaceOrder, TakeInspectionSurvey, TakeSurvey, Withdraw,
+    Discard, PlaceInspectionOrder, PlaceOrder, TakeInspectionSurvey, TakeSurvey, Withdraw,
 };
 use gputrace_protocol::{NodeEntry, Order, RequestRef, Withdrawal, WithdrawalCause};
 use jiff::Timestamp;
@@ -144,8 +144,8 @@ impl Shell<'_> {
             Effect::Listen { nodes, interest } => Observation::Reported(self.listen(&nodes, interest)),
             Effect::Withdraw { nodes, cause } => Observation::Reported(self.withdraw(nodes, cause).await),
             Effect::Summarize => Observation::Summarized(self.summarize(status).await),
-            Effect::KeepOnly(bodies) => {
-                Observation::Chosen(uses.agents.call_each::<KeepOnly>(bodies, limit).await)
+            Effect::Discard(bodies) => {
+                Observation::Chosen(uses.agents.call_each::<Discard>(bodies, limit).await)
             }
             Effect::LocateTraces => {
                 let artifacts: Vec<_> = status.nodes.iter().map(NodeArtifacts::of).collect();

@@ -10,9 +10,9 @@ use gputrace_api::GpuTraceRequestStatus as Status;
 use gputrace_protocol::calls::OutlineTraces;
 use gputrace_protocol::storage::{DIGEST, Place};
 use gputrace_protocol::{FileSelection, Reason, RequestRef, TraceEntry, TraceState};
-use tokio::task::block_in_place;
 
 use super::files::Files;
+use super::guarded::guarded;
 use crate::agents::fan_out;
 
 /// How long all the digests or outlines get. The request then finishes with those that have come.
@@ -73,7 +73,7 @@ impl<'a> Gathering<'a> {
             gathering.fetch_digests(wanted, DIGESTS_TIMEOUT).await;
         } else {
             gathering.fetch_outlines(wanted).await;
-            let detailed = block_in_place(|| gathering.needing_detail());
+            let detailed = gathering.needing_detail();
             gathering.fetch_digests(detailed, DETAILS_TIMEOUT).await;
         }
         gathering
@@ -82,7 +82,7 @@ impl<'a> Gathering<'a> {
     fn needing_detail(&self) -> Vec<usize> {
         let arrived = self.parts.iter().enumerate().filter_map(|(place, part)| Some((place, part.member()?)));
         let (places, members): (Vec<_>, Vec<_>) = arrived.unzip();
-        let wanted = std::panic::catch_unwind(|| needing_detail(&members)).unwrap_or_default();
+        let wanted = guarded(|| needing_detail(&members)).unwrap_or_default();
         wanted.into_iter().map(|member| places[member]).collect()
     }
 

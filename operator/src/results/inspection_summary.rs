@@ -13,10 +13,10 @@ use gputrace_inspect::{Digest, MAX_DETAILED_NODES, Outlines, Report, nodes_needi
 use gputrace_protocol::calls::OutlineInspections;
 use gputrace_protocol::storage::{DIGEST, Place};
 use gputrace_protocol::{FileSelection, NodeEntry, RequestRef, TraceEntry};
-use tokio::task::block_in_place;
 
 use super::digests::{DETAILS_TIMEOUT, DIGESTS_TIMEOUT};
 use super::files::Files;
+use super::guarded::{ANALYSIS_FAILED, guarded};
 use super::summary::Summarized;
 use crate::agents::fan_out;
 
@@ -45,11 +45,11 @@ pub async fn summarize_inspection(
         nodes.extend(first.map(|first| (name.as_str(), Node { files, request, name, first })));
     }
     let (digests, arrived, mut error) = gather(&nodes).await;
-    let analyze = || block_in_place(|| std::panic::catch_unwind(|| gputrace_inspect::analyze(&digests)));
-    let mut report = (!arrived.is_empty()).then(analyze).transpose().unwrap_or_else(|_| {
-        error = Some("The analysis failed.".to_owned());
-        None
-    });
+    let mut report = None;
+    if !arrived.is_empty() {
+        report = guarded(|| gputrace_inspect::analyze(&digests));
+        error = if report.is_some() { error } else { Some(ANALYSIS_FAILED.into()) };
+    }
     let left_out: Vec<_> = nodes.keys().filter(|node| report.is_none() || !arrived.contains(*node)).collect();
     let warning = left_out.first().map(|node| {
         format!(
@@ -93,8 +93,7 @@ async fn gather<'a>(nodes: &BTreeMap<&'a str, Node<'a>>) -> (Vec<Digest>, HashSe
         fan_out(tasks, limit, |result| note(result).into_iter().for_each(|outline| folded.add(outline)))
             .await;
         let folded = outlines.insert(folded.into_digest());
-        let wanted =
-            block_in_place(|| std::panic::catch_unwind(|| nodes_needing_detail(folded))).unwrap_or_default();
+        let wanted = guarded(|| nodes_needing_detail(folded)).unwrap_or_default();
         detailed = wanted.iter().filter_map(|node| nodes.get(node.as_str()).copied()).collect();
         limit = DETAILS_TIMEOUT;
     }

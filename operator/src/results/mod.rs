@@ -6,6 +6,7 @@ mod digests;
 mod erasure;
 mod files;
 mod gpu_log;
+mod guarded;
 mod inspection_summary;
 mod live_requests;
 mod manifests;

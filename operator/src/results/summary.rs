@@ -5,10 +5,10 @@ use gputrace_api::manifest::{Highlight, StoredReport};
 use gputrace_api::summary::Summary;
 use gputrace_api::{GpuTraceRequest, GpuTraceRequestStatus as Status};
 use gputrace_protocol::RequestRef;
-use tokio::task::block_in_place;
 
 use super::digests::{Gathering, Part};
 use super::files::Files;
+use super::guarded::{ANALYSIS_FAILED, guarded};
 use super::manifests::ManifestStore;
 
 #[derive(Clone, Debug, Default)]
@@ -25,11 +25,11 @@ pub struct Summarized {
 pub async fn summarize(files: &Files, request: &RequestRef, status: &Status) -> (Summarized, StoredReport) {
     let Gathering { parts, mut error, .. } = Gathering::of(files, request, status).await;
     let members: Vec<_> = parts.iter().filter_map(Part::member).collect();
-    let analyze = || block_in_place(|| std::panic::catch_unwind(|| gputrace_analysis::analyze(&members)));
-    let report = (!members.is_empty()).then(analyze).transpose().unwrap_or_else(|_| {
-        error = Some("The analysis failed.".to_owned());
-        None
-    });
+    let mut report = None;
+    if !members.is_empty() {
+        report = guarded(|| gputrace_analysis::analyze(&members));
+        error = if report.is_some() { error } else { Some(ANALYSIS_FAILED.into()) };
+    }
     let left_out = parts.iter().filter(|part| report.is_none() || part.digested.is_none());
     let unanalyzed: Vec<_> =
         left_out.map(|part| (part.node.to_owned(), part.trace.file_name().to_owned())).collect();

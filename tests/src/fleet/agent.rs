@@ -99,6 +99,10 @@ impl Agent {
             .count()
     }
 
+    pub fn has_manifest_file(&self, name: &str) -> bool {
+        self.state.lock().manifest_files.keys().any(|key| key.ends_with(name))
+    }
+
     pub(super) fn knows_its_log(&self) -> bool {
         self.state.lock().log.is_some()
     }
@@ -238,14 +242,14 @@ impl Agent {
         });
     }
 
-    pub(super) fn keep_only(&self, FileSelection { request, files }: &FileSelection) -> Option<NodeEntry> {
+    pub(super) fn discard(&self, FileSelection { request, files }: &FileSelection) -> Option<NodeEntry> {
         let mut state = self.state.lock();
         let (order, entry) = state.captures.get_mut(&request.uid)?;
         let is_first = std::mem::take(&mut order.awaits_choice);
         for trace in entry
             .traces
             .iter_mut()
-            .filter(|trace| is_first && !files.iter().any(|file| file == trace.file_name()))
+            .filter(|trace| is_first && files.iter().any(|file| file == trace.file_name()))
         {
             (trace.discarded, trace.path, trace.sha256, trace.size_bytes) =
                 (true, trace.file_name().into(), String::new(), None);

@@ -56,7 +56,7 @@ fn answer(agent: &Arc<Agent>, name: &str, body: &[u8]) -> Response {
             digests
         }),
         calls::OutlineInspections::NAME => reply::json(&agent.inspection_outline).into_response(),
-        calls::KeepOnly::NAME => typed::<calls::KeepOnly>(body, |selection| agent.keep_only(&selection)),
+        calls::Discard::NAME => typed::<calls::Discard>(body, |selection| agent.discard(&selection)),
         calls::KeepManifestFile::NAME => {
             typed::<calls::KeepManifestFile>(body, |ManifestFile { request, name, info, bytes }| {
                 let sidecar =

@@ -112,10 +112,18 @@ fn a_large_hang_is_found_without_its_one_slow_node_and_shown_in_the_dashboard() 
     );
     let [failure] = &status.manifest.as_ref().unwrap().failures[..] else { panic!("{}", json!(status)) };
     assert_eq!((failure.reason, &failure.concerns), (Reason::Timeout, &format!("node/{}", slow.name())));
+    let manifest = status.manifest.as_ref().unwrap();
+    let agent = |name: &String| fleet.agents.iter().find(|agent| agent.name() == *name).unwrap();
+    let lost_keeper = agent(&manifest.keepers[0]);
+    lost_keeper.set(Fault::Gone);
     slow.set(Fault::None);
-    fleet
+    let later = fleet
         .sandbox
         .status_when(&name, "its late files", |status| status.manifest.as_ref().unwrap().stored == 2100);
+    let later = later.manifest.unwrap();
+    assert!(later.keepers.len() == 3 && later.keepers != manifest.keepers, "{later:?}");
+    assert!(later.keepers.iter().all(|keeper| agent(keeper).has_manifest_file(&later.report)));
+    lost_keeper.set(Fault::None);
 
     let (_server, url) = dashboard(kubectl("gputrace ui"));
     let (browser, namespace) = (Browser::start(folder.path()), &fleet.sandbox.name);

@@ -118,6 +118,23 @@ fn an_order_that_comes_after_its_withdrawal_is_not_taken() {
 }
 
 #[test]
+fn a_trace_that_comes_after_the_choice_is_kept_and_a_second_choice_deletes_nothing() {
+    let host = Host::enter();
+    let rig = Rig::start(&host, Arc::new(drop));
+    let captures = &rig.node.captures;
+    let attempt = |number| {
+        captures
+            .accept(Order { awaits_choice: true, ..rig.order("few", number) }, Destination::Status)
+            .unwrap();
+        captures.discard("few", &[]).unwrap();
+        captures.wait_until_settled("few").unwrap().traces.remove(0)
+    };
+    let late = (1..10).map(attempt).find(|entry| !entry.retryable).unwrap();
+    let after_second = captures.discard("few", &[late.file_name().into()]).unwrap().traces.remove(0);
+    assert!(after_second.is_kept() && std::path::Path::new(&late.path).is_file(), "{after_second:?}");
+}
+
+#[test]
 fn a_sample_that_timed_out_blocks_other_requests_and_not_its_own() {
     let host = Host::enter();
     let rig = Rig::start(&host, Arc::new(drop));

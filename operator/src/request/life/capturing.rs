@@ -49,7 +49,7 @@ pub fn after_reports(
         is_nearly_done(&moment, &progress).then(|| nearly_done_since.unwrap_or(moment.now));
     let patience = if moment.spec().mode.is_trace() { WAIT_FOR_LAST_TRACES } else { WAIT_FOR_THE_LAST };
     let time_left = nearly_done_since.map_or(Duration::MAX, |then| since(moment.now, then + patience));
-    let rest = |moment, unanswered, pause: Duration| {
+    let wait = |moment, unanswered, pause: Duration| {
         rest(moment, unanswered, nearly_done_since, pause.min(time_left))
     };
     match (progress, moment.cause_to_stop()) {
@@ -67,9 +67,9 @@ pub fn after_reports(
         (Progress::Open(nodes), None) if are_all_lost(&moment, &nodes, &reports.outages) => {
             ending::give_up(moment, &reports.outages)
         }
-        (Progress::Open(_), None) => rest(moment, unanswered, AGENT_CHECK_INTERVAL),
+        (Progress::Open(_), None) => wait(moment, unanswered, AGENT_CHECK_INTERVAL),
         (Progress::Retry, None) if moment.status.attempt < MAX_ATTEMPTS => preparing::begin(moment),
-        (Progress::Settled, None) if is_uploading(&moment) => rest(moment, unanswered, AGENT_CHECK_INTERVAL),
+        (Progress::Settled, None) if is_uploading(&moment) => wait(moment, unanswered, AGENT_CHECK_INTERVAL),
         (Progress::Settled, None) if can_do_better => preparing::begin(moment),
         (Progress::Retry | Progress::Settled, _) => ending::finish_settled(moment),
     }
@@ -83,7 +83,7 @@ pub fn after_answers(
     mut outages: BTreeMap<String, Outage>,
     nearly_done_since: Option<Timestamp>,
 ) -> Transition {
-    let rest = |moment, unanswered, pause| rest(moment, unanswered, nearly_done_since, pause);
+    let wait = |moment, unanswered, pause| rest(moment, unanswered, nearly_done_since, pause);
     let (mut entries, mut unanswered) = (Vec::new(), BTreeSet::new());
     for (node, reply) in replies {
         match reply {
@@ -104,9 +104,9 @@ pub fn after_answers(
     merge(&mut moment.status, entries);
     match progress(&moment.status) {
         Progress::Open(nodes) if are_all_lost(&moment, &nodes, &outages) => ending::give_up(moment, &outages),
-        Progress::Open(_) if unanswered.is_empty() => rest(moment, unanswered, AGENT_CHECK_INTERVAL),
-        Progress::Open(_) => rest(moment, unanswered, ASK_AGAIN_INTERVAL),
-        Progress::Retry | Progress::Settled => rest(moment, unanswered, Duration::ZERO),
+        Progress::Open(_) if unanswered.is_empty() => wait(moment, unanswered, AGENT_CHECK_INTERVAL),
+        Progress::Open(_) => wait(moment, unanswered, ASK_AGAIN_INTERVAL),
+        Progress::Retry | Progress::Settled => wait(moment, unanswered, Duration::ZERO),
     }
 }
 

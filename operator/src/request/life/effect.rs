@@ -49,8 +49,8 @@ pub enum Effect {
     },
     /// Analyze the listed traces. Gives [`Observation::Summarized`].
     Summarize,
-    /// Tell each of these nodes which of its traces to keep. Gives [`Observation::Chosen`].
-    KeepOnly(Vec<(String, FileSelection)>),
+    /// Tell each of these nodes which of its traces to delete. Gives [`Observation::Chosen`].
+    Discard(Vec<(String, FileSelection)>),
     /// Find out where the listed traces are now. Gives [`Observation::Located`].
     LocateTraces,
     /// Write the transition's status. It fails if the request has changed since the step read it.

@@ -159,24 +159,20 @@ pub fn after_summary(mut moment: Moment<'_>, summarized: Summarized) -> Transiti
     if keeps_all {
         return locate(moment);
     }
-    let choices = keeping::choices(&moment, &unanalyzed);
-    moment.go_to(Stage::Choosing, vec![Effect::KeepOnly(choices)])
+    let discards = keeping::discards(&moment.reference(), &moment.status, &unanalyzed);
+    moment.go_to(Stage::Choosing, vec![Effect::Discard(discards)])
 }
 
 pub fn after_choice(mut moment: Moment<'_>, replies: Replies<Option<NodeEntry>>) -> Transition {
-    let (mut entries, mut untold, mut cause) = (Vec::new(), Vec::new(), None);
+    let (mut entries, mut untold) = (Vec::new(), BTreeMap::new());
     for (node, reply) in replies {
         match reply {
             Ok(reply) => entries.extend(reply.answer.map(|entry| NodeEntry { name: node, ..entry })),
-            Err(outage) => {
-                untold.push(node);
-                cause.get_or_insert(outage.failure);
-            }
+            Err(outage) => _ = untold.insert(node, outage.failure),
         }
     }
     merge(&mut moment.status, entries);
-    if let Some(cause) = cause {
-        let warning = keeping::untold_warning(&moment.status, &untold, &cause);
+    if let Some(warning) = keeping::untold_warning(&moment.status, &untold) {
         warn(&mut moment.status, &warning);
     }
     status::note_kept_traces(&mut moment.status);

@@ -254,7 +254,7 @@ impl World {
                 Observation::Reported(Reports { entries, ..self.reports(listening) })
             }
             Effect::Summarize => Observation::Summarized(Summarized::default()),
-            Effect::KeepOnly(bodies) => Observation::Chosen(self.call(bodies, fate, |_, _| None)),
+            Effect::Discard(bodies) => Observation::Chosen(self.call(bodies, fate, |_, _| None)),
             Effect::LocateTraces => Observation::Located(None),
             Effect::Delete => {
                 self.request = None;
