@@ -29,6 +29,8 @@ use clap::Parser;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    // Freed memory goes back at once. Otherwise, what one stage of a large request has freed adds to the next one's peak.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
     let settings = settings::Settings::parse();
     gputrace_service::run(&settings.logging, |stopping| app::run(&settings, stopping))
 }

@@ -2,9 +2,8 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use gputrace_api::AgentInfo;
@@ -13,23 +12,18 @@ use gputrace_protocol::calls::{self, Call, MAX_BODY};
 use gputrace_protocol::storage::Fetch;
 use gputrace_service::Download;
 use gputrace_service::tls::Identity;
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::Incoming;
-use hyper::client::conn::http2::{self, SendRequest};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use h2::RecvStream;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_util::io::StreamReader;
 
-/// A node that is cut off shows after twice this.
-const PING_INTERVAL: Duration = Duration::from_secs(5);
-/// How much of a file an agent may send ahead of its reader.
-const STREAM_WINDOW: u32 = 512 << 10;
+use super::http2::{Client, pieces};
 
 #[derive(Clone)]
 pub struct Connection {
-    sender: SendRequest<Full<Bytes>>,
+    client: Client,
     address: SocketAddr,
     tls: TlsConnector,
 }
@@ -49,36 +43,30 @@ impl Connection {
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
         let stream = tls.connect(address.ip().into(), stream).await?;
-        let mut http = http2::Builder::new(TokioExecutor::new());
-        http.timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_INTERVAL);
-        // The calls have few headers, and a table of them would take 3 kB for each agent.
-        http.header_table_size(0);
-        let (sender, connection) =
-            http.initial_stream_window_size(STREAM_WINDOW).handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(connection);
-        Ok(Self { sender, address, tls })
+        Ok(Self { client: Client::over(stream).await?, address, tls })
     }
 
     /// Opens a stored file. `None` means that the agent does not have it.
-    pub async fn file(&mut self, fetch: &Fetch) -> anyhow::Result<Option<Download>> {
+    pub async fn file(&self, fetch: &Fetch) -> anyhow::Result<Option<Download>> {
         let answer = self.request(http::Method::POST, calls::FILE, serde_json::to_vec(fetch)?).await?;
         if answer.status() == http::StatusCode::NOT_FOUND {
             return Ok(None);
         }
-        let body = successful(answer).await?;
-        let length = hyper::body::Body::size_hint(&body).exact().context("it gave no length")?;
-        Ok(Some(Download { length, bytes: body.into_data_stream().map_err(std::io::Error::other).boxed() }))
+        let length =
+            answer.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+        let bytes = pieces(successful(answer).await?).boxed();
+        Ok(Some(Download { length: length.context("it gave no length")?, bytes }))
     }
 
-    pub async fn call<C: Call>(&mut self, body: &C::Body) -> anyhow::Result<C::Answer> {
+    pub async fn call<C: Call>(&self, body: &C::Body) -> anyhow::Result<C::Answer> {
         let body = self.send(http::Method::POST, C::NAME, serde_json::to_vec(body)?).await?;
         Ok(serde_json::from_slice(&read_whole(body).await?)?)
     }
 
-    pub async fn events(&mut self) -> anyhow::Result<impl Stream<Item = anyhow::Result<Event>> + use<>> {
-        let bytes = self.send(http::Method::GET, calls::EVENTS, Vec::new()).await?.into_data_stream();
+    pub async fn events(&self) -> anyhow::Result<impl Stream<Item = anyhow::Result<Event>> + use<>> {
+        let bytes = pieces(self.send(http::Method::GET, calls::EVENTS, Vec::new()).await?);
         // An idle stream keeps no buffer, nor a piece of the connection's, since there are thousands of them.
-        let copies = bytes.map_ok(|bytes| Bytes::copy_from_slice(&bytes)).map_err(std::io::Error::other);
+        let copies = bytes.map_ok(|bytes| Bytes::copy_from_slice(&bytes));
         Ok(stream::try_unfold(StreamReader::new(copies), async |mut reader| {
             let mut line = Vec::new();
             if (&mut reader).take(MAX_BODY as u64).read_until(b'\n', &mut line).await? == 0 {
@@ -89,27 +77,27 @@ impl Connection {
     }
 
     /// Sends a request, and gives the body of a successful answer.
-    async fn send(&mut self, method: http::Method, name: &str, body: Vec<u8>) -> anyhow::Result<Incoming> {
+    async fn send(&self, method: http::Method, name: &str, body: Vec<u8>) -> anyhow::Result<RecvStream> {
         successful(self.request(method, name, body).await?).await
     }
 
     async fn request(
-        &mut self,
+        &self,
         method: http::Method,
         name: &str,
         body: Vec<u8>,
-    ) -> anyhow::Result<http::Response<Incoming>> {
+    ) -> anyhow::Result<http::Response<RecvStream>> {
         let request = http::Request::builder()
             .method(method)
             .uri(format!("https://agent/{}/{name}", calls::VERSION))
-            .header(http::header::CONTENT_TYPE, "application/json")
-            .header(http::header::CONTENT_LENGTH, body.len())
-            .body(Full::from(body))?;
-        Ok(self.sender.send_request(request).await?)
+            .header(CONTENT_TYPE, "application/json")
+            .header(CONTENT_LENGTH, body.len())
+            .body(body.into())?;
+        self.client.send(request).await
     }
 }
 
-async fn successful(answer: http::Response<Incoming>) -> anyhow::Result<Incoming> {
+async fn successful(answer: http::Response<RecvStream>) -> anyhow::Result<RecvStream> {
     let (head, body) = answer.into_parts();
     if !head.status.is_success() {
         bail!("it answered {}: {}", head.status, String::from_utf8_lossy(&read_whole(body).await?));
@@ -117,6 +105,9 @@ async fn successful(answer: http::Response<Incoming>) -> anyhow::Result<Incoming
     Ok(body)
 }
 
-async fn read_whole(body: Incoming) -> anyhow::Result<Bytes> {
-    Ok(Limited::new(body, MAX_BODY).collect().await.map_err(|error| anyhow!(error))?.to_bytes())
+async fn read_whole(body: RecvStream) -> anyhow::Result<Vec<u8>> {
+    let mut whole = Vec::new();
+    StreamReader::new(pieces(body)).take(MAX_BODY as u64 + 1).read_to_end(&mut whole).await?;
+    ensure!(whole.len() <= MAX_BODY, "its answer is longer than {MAX_BODY} bytes");
+    Ok(whole)
 }

@@ -102,7 +102,7 @@ impl Link {
     }
 
     pub async fn call<C: Call>(&self, body: &C::Body) -> Result<Reply<C::Answer>, Outage> {
-        let send = |mut connection: Connection| async move {
+        let send = |connection: Connection| async move {
             let sent = Timestamp::now();
             let answer = connection.call::<C>(body).await?;
             Ok(Reply { sent, received: Timestamp::now(), answer })
@@ -113,7 +113,7 @@ impl Link {
     /// Opens a stored file. `None` means that the agent does not have it.
     pub async fn file(&self, fetch: &Fetch, size: FileSize) -> Result<Option<Download>, Outage> {
         let open = |shared: Connection| async move {
-            let mut connection = if size == FileSize::Small { shared } else { shared.another().await? };
+            let connection = if size == FileSize::Small { shared } else { shared.another().await? };
             connection.file(fetch).await
         };
         self.measured(calls::FILE, open).await
@@ -219,7 +219,7 @@ impl Link {
         let agent = nodes.agent(&self.node).context("its GpuNode is gone")?;
         // In a box, so that its 10 kB are freed once it is done.
         let open = Box::pin(async {
-            let mut connection = Connection::open(&agent, identity).await?;
+            let connection = Connection::open(&agent, identity).await?;
             anyhow::Ok((connection.events().await?, connection))
         });
         let (events, connection) = timeout(CONNECT_TIMEOUT, open).await.context(TOO_SLOW)??;

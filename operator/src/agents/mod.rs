@@ -3,6 +3,7 @@
 mod connection;
 mod fan_out;
 mod gpu_nodes;
+mod http2;
 mod inbox;
 mod link;
 mod outage;
