@@ -49,6 +49,9 @@ pub struct Manifest {
     /// True when the bucket has a copy too.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub in_bucket: bool,
+    /// True while the files are older than the counts, because no place took the new ones.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub outdated: bool,
     /// Why a copy could not be stored.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,

@@ -103,7 +103,7 @@ pub struct GpuTraceRequestStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub target_nodes: Vec<String>,
 
-    /// True when the operator writes `nodes` for the agents, as it does past 8 nodes.
+    /// True when the operator writes `nodes` for the agents, as it does past 8 nodes and with `keepTraces: Suspects`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub batched: bool,
 

@@ -67,13 +67,16 @@ pub struct ManifestCounts {
     processes: i64,
     stored: i64,
     uploading: i64,
+    outdated: bool,
 }
 
 impl CachedStatus {
     /// Whether this is a large request of which no agent has anything more to say.
     pub fn is_large_and_complete(&self) -> bool {
         self.phase.is_finished()
-            && self.manifest.is_some_and(|counts| counts.stored == counts.processes && counts.uploading == 0)
+            && self.manifest.is_some_and(|counts| {
+                counts.stored == counts.processes && counts.uploading == 0 && !counts.outdated
+            })
     }
 }
 

@@ -368,7 +368,7 @@ spec:
                 minimum: -2147483648.0
                 type: integer
               batched:
-                description: True when the operator writes `nodes` for the agents, as it does past 8 nodes.
+                description: "True when the operator writes `nodes` for the agents, as it does past 8 nodes and with `keepTraces: Suspects`."
                 type: boolean
               completionTime:
                 description: When the request finished.
@@ -528,6 +528,11 @@ spec:
                       written at each quarter of its way.
                     format: int64
                     type: integer
+                  outdated:
+                    description: >-
+                      True while the files are older than the counts, because no place took the new
+                      ones.
+                    type: boolean
                   pages:
                     description: >-
                       The files of the list, in the request's folder, lowest ranks first. Each is

@@ -125,7 +125,7 @@ async fn download(
     };
     let inspection =
         if is_inspection { inspection_report(gateway, &manifest, summary.as_ref()).await } else { None };
-    let all_traced = match &delivery.wanted {
+    let mut all_traced = match &delivery.wanted {
         Wanted::Ranks(ranks) => keep_ranks(&mut manifest, ranks),
         _ => {
             manifest.gaps.is_empty() && status.as_ref().is_none_or(|status| status.phase == Phase::Succeeded)
@@ -135,9 +135,14 @@ async fn download(
         && usize::try_from(large.manifest.stored - large.manifest.discarded)
             .is_ok_and(|kept| kept > manifest.traces.len())
     {
+        all_traced &= summary.is_some();
+        let these = if manifest.traces.is_empty() {
+            "the analysis picked none"
+        } else {
+            "these are the suspects' and a healthy peer's for each"
+        };
         note(format!(
-            "Of {} files, these are the suspects' and a healthy peer's for each. For others: kubectl gputrace get \
-             {name}{} --ranks 0,4-7, or --all",
+            "Of {} files, {these}. For others: kubectl gputrace get {name}{} --ranks 0,4-7, or --all",
             large.manifest.stored, cluster.hint_flags
         ));
     }

@@ -77,8 +77,15 @@ impl<'a> LargeStatus<'a> {
         recount(status);
         let lists = take_lists(status);
         fit(status);
-        let is_stored =
-            |status: &Status| status.manifest.as_ref().is_some_and(|manifest| !manifest.pages.is_empty());
+        if let Some(manifest) =
+            status.manifest.as_mut().filter(|_| status.attempt != writer.written().attempt)
+        {
+            // An earlier attempt's lists would hide from the next leader which nodes have an order.
+            manifest.pages.clear();
+        }
+        let is_stored = |status: &Status| {
+            status.manifest.as_ref().is_some_and(|manifest| !manifest.pages.is_empty() && !manifest.outdated)
+        };
         if is_stored(status) && !is_worth_writing(status, writer.written()) {
             self.storing = if status == writer.written() { Storing::Done } else { Storing::Behind };
         } else {

@@ -10,7 +10,8 @@ use tokio::task::block_in_place;
 use super::status::pages;
 use crate::results::ManifestStore;
 
-/// Notes in the status, which is without its lists, where the files are. If no place takes them, it names none.
+/// Notes in the status, which is without its lists, where the files are. If no place takes them, it goes on naming
+/// the earlier files, and marks them as outdated.
 pub async fn store(
     store: &ManifestStore<'_>,
     info: &TraceInfo,
@@ -47,15 +48,20 @@ pub async fn store(
         files.iter().filter(|file| !has_it(file)).cloned().collect()
     };
     let (places, error) = store.store(places, info, lacking).await;
-    let no_place =
-        places.is_empty().then(|| "There is no bucket, and no agent of this release to hold it.".to_owned());
+    if places.is_empty() {
+        let cause =
+            error.as_deref().unwrap_or("There is no bucket, and no agent of this release to hold it.");
+        status.manifest = Some(Manifest { outdated: true, message: clip(cause, MAX_MESSAGE), ..before });
+        return Ok(());
+    }
     status.manifest = Some(Manifest {
-        pages: if places.is_empty() { Vec::new() } else { references },
+        pages: references,
         report: report.map_or(before.report.clone(), |report| report.name),
         keepers: places.iter().filter_map(Place::node).map(Into::into).collect(),
         in_bucket: places.contains(&Place::Bucket),
-        message: clip(&error.or(no_place).unwrap_or_default(), MAX_MESSAGE),
-        ..before.clone()
+        outdated: false,
+        message: clip(&error.unwrap_or_default(), MAX_MESSAGE),
+        ..before
     });
     if status.phase.is_finished() {
         // It only serves a request that is deleted, so a failure costs nothing now.

@@ -70,7 +70,7 @@ pub async fn summarize_inspection(
             .map(|one| highlight(one, status))
             .collect(),
         warning,
-        unanalyzed: Vec::new(),
+        to_keep: Vec::new(),
     };
     (summarized, StoredReport { traces: None, inspection: report, profile })
 }

@@ -17,8 +17,9 @@ pub struct Summarized {
     pub highlights: Vec<Highlight>,
     /// Says how many traces the summary leaves out, and why.
     pub warning: Option<String>,
-    /// The node and the file of each of those.
-    pub unanalyzed: Vec<(String, String)>,
+    /// The node and the file of each trace that must not be deleted: those that the summary leaves out, and every
+    /// job's highlights, also where `highlights` has no room for them.
+    pub to_keep: Vec<(String, String)>,
 }
 
 /// Analyzes a request's stored traces. Whatever goes wrong here costs only a warning.
@@ -42,9 +43,12 @@ pub async fn summarize(files: &Files, request: &RequestRef, status: &Status) -> 
         )
     });
     let summary = report.as_ref().map(Summary::of_traces);
-    let highlights = report.as_ref().map(highlights).unwrap_or_default();
+    let mut highlights = report.as_ref().map(highlights).unwrap_or_default();
+    let to_keep =
+        highlights.iter().map(|one| (one.node.clone(), one.file.clone())).chain(unanalyzed).collect();
+    highlights.truncate(Highlight::MOST);
     (
-        Summarized { summary, highlights, warning, unanalyzed },
+        Summarized { summary, highlights, warning, to_keep },
         StoredReport { traces: report, ..StoredReport::default() },
     )
 }
@@ -65,7 +69,7 @@ fn highlights(report: &Report) -> Vec<Highlight> {
             file: trace.file.clone(),
         }
     };
-    all.into_iter().take(Highlight::MOST).map(highlight).collect()
+    all.into_iter().map(highlight).collect()
 }
 
 /// Compares the traces of two finished requests, if both are traces and all their digests can be read.

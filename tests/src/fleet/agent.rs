@@ -33,6 +33,8 @@ pub enum Fault {
     Stuck,
     /// It refuses every call, and has no files.
     Gone,
+    /// It takes no file of a manifest, and serves those that it has.
+    DiskFull,
 }
 
 pub struct Agent {

@@ -24,7 +24,7 @@ pub(super) fn routes(agent: Arc<Agent>) -> BoxedFilter<(Response,)> {
             let agent = Arc::clone(&agent);
             async move {
                 let fault = *agent.fault.subscribe().wait_for(|&fault| fault != Fault::Frozen).await.unwrap();
-                if fault == Fault::Gone {
+                if fault == Fault::Gone || fault == Fault::DiskFull && name == calls::KeepManifestFile::NAME {
                     StatusCode::SERVICE_UNAVAILABLE.into_response()
                 } else {
                     answer(&agent, &name, &body)

@@ -147,6 +147,8 @@ fn a_large_hang_is_found_without_its_one_slow_node_and_shown_in_the_dashboard() 
 }
 
 mod long {
+    use gputrace_api::manifest::Manifest;
+
     use super::*;
 
     #[test]
@@ -180,6 +182,33 @@ mod long {
         api::delete(&format!("{}/namespaces/{}/gputracerequests/{name}", api::GROUP, fleet.sandbox.name))
             .unwrap();
         until("the manifest's erasure", || bucket.files(stored).is_empty().then_some(()));
+    }
+
+    #[test]
+    fn a_manifest_that_no_place_renews_is_still_named_and_serves_the_next_operator() {
+        let (fleet, operator) = start(RANKS, RANKS_ON_A_NODE, &[]);
+        let (slow, others) = fleet.agents.split_last().unwrap();
+        slow.set(Fault::Stuck);
+        let name = fleet.request(json!({"mode": "Inspect", "duration": "100ms"}));
+        let first = fleet.sandbox.finished(&name).manifest.unwrap();
+        let manifest_when = |what, is_wanted: fn(&Manifest) -> bool| {
+            let has_come = |status: &Status| status.manifest.as_ref().is_some_and(is_wanted);
+            fleet.sandbox.status_when(&name, what, has_come).manifest.unwrap()
+        };
+        for agent in others {
+            agent.set(Fault::DiskFull);
+        }
+        slow.set(Fault::None);
+        assert_eq!(manifest_when("the failed store", |manifest| manifest.outdated).pages, first.pages);
+
+        drop(operator);
+        for agent in others {
+            agent.set(Fault::None);
+        }
+        let _operator = Operator::start(&[]);
+        let renewed =
+            manifest_when("the new pages", |manifest| !manifest.outdated && manifest.stored == 2100);
+        assert_eq!(renewed.report, first.report);
     }
 
     #[test]

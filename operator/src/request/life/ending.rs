@@ -147,7 +147,7 @@ fn finish(mut moment: Moment<'_>, unsettled: impl Fn(&str) -> Failure) -> Transi
 }
 
 pub fn after_summary(mut moment: Moment<'_>, summarized: Summarized) -> Transition {
-    let Summarized { summary, highlights, warning, unanalyzed } = summarized;
+    let Summarized { summary, highlights, warning, to_keep } = summarized;
     let keeps_all = moment.spec().keep_traces.is_all();
     if moment.status.manifest.is_some() || !keeps_all {
         moment.status.highlights = highlights;
@@ -159,28 +159,25 @@ pub fn after_summary(mut moment: Moment<'_>, summarized: Summarized) -> Transiti
     if keeps_all {
         return locate(moment);
     }
-    let discards = keeping::discards(&moment.reference(), &moment.status, &unanalyzed);
+    let discards = keeping::discards(&moment.reference(), &moment.status, &to_keep);
     moment.go_to(Stage::Choosing, vec![Effect::Discard(discards)])
 }
 
 pub fn after_choice(mut moment: Moment<'_>, replies: Replies<Option<NodeEntry>>) -> Transition {
-    let (mut entries, mut untold) = (Vec::new(), BTreeMap::new());
+    let (mut entries, mut unconfirmed) = (Vec::new(), BTreeMap::new());
     for (node, reply) in replies {
         match reply {
             Ok(reply) => entries.extend(reply.answer.map(|entry| NodeEntry { name: node, ..entry })),
-            Err(outage) => _ = untold.insert(node, outage.failure),
+            Err(outage) => _ = unconfirmed.insert(node, outage.failure),
         }
     }
     merge(&mut moment.status, entries);
-    if let Some(warning) = keeping::untold_warning(&moment.status, &untold) {
-        warn(&mut moment.status, &warning);
-    }
-    status::note_kept_traces(&mut moment.status);
+    keeping::note_outcome(&mut moment.status, &unconfirmed);
     locate(moment)
 }
 
 pub fn listen_for_late_entries(moment: Moment<'_>) -> Transition {
-    let listen = listen_to_busy_nodes(&moment.status);
+    let listen = listen_to_busy_nodes(&moment);
     moment.go_to(Stage::Finished, vec![listen])
 }
 
@@ -192,13 +189,14 @@ pub fn after_late_entries(mut moment: Moment<'_>, entries: Vec<NodeEntry>) -> Tr
 
 fn locate(mut moment: Moment<'_>) -> Transition {
     status::set_path(&mut moment.status);
-    let listen = listen_to_busy_nodes(&moment.status);
+    let listen = listen_to_busy_nodes(&moment);
     moment.go_to(Stage::Finished, vec![listen, Effect::LocateTraces])
 }
 
-/// Stays subscribed to the nodes that still record or upload, or have given no entry, so that we can
-/// withdraw on deletion and add late traces.
-fn listen_to_busy_nodes(status: &Status) -> Effect {
+/// Stays subscribed to the nodes that still record or upload, have given no entry, or may yet delete traces, so that
+/// we can withdraw on deletion and bring the entries up to date.
+fn listen_to_busy_nodes(moment: &Moment<'_>) -> Effect {
+    let status = &moment.status;
     let is_busy = |entry: &&NodeEntry| {
         entry.traces.iter().any(|trace| trace.is_open() || trace.storage.awaits_upload())
     };
@@ -206,6 +204,9 @@ fn listen_to_busy_nodes(status: &Status) -> Effect {
         status.nodes.iter().filter(is_busy).map(|entry| entry.name.clone()).collect();
     if let Progress::Open(open) = progress(status) {
         nodes.extend(open);
+    }
+    if !moment.spec().keep_traces.is_all() {
+        nodes.extend(keeping::nodes_with_other_traces(status).cloned());
     }
     Effect::Listen { nodes, interest: Interest::Entries }
 }

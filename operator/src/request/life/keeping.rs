@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
-use gputrace_api::GpuTraceRequestStatus as Status;
+use gputrace_api::{GpuTraceRequestStatus as Status, Phase};
 use gputrace_protocol::headroom::{MIB, spoken};
 use gputrace_protocol::limits::{DEFAULT_GPU_DURATION, MAX_LISTED_PROCESSES};
 use gputrace_protocol::plan::{Length, watched_step};
@@ -11,7 +11,7 @@ use gputrace_protocol::{Candidate, Failure, FileSelection, Reason, RequestRef};
 
 use super::moment::Moment;
 use crate::request::plan::Findings;
-use crate::request::status::{nodes_of_attempt, some_of, stored_traces};
+use crate::request::status::{count_processes, nodes_of_attempt, some_of, stored_traces, warn};
 
 /// The gzipped bytes in a second of trace, of a process that has not been sampled. Both are at the low end.
 const RATE_ON_GPU: u128 = 1_500_000;
@@ -57,18 +57,16 @@ fn stored_bytes(process: &Candidate, duration: Duration) -> u128 {
     rate * duration.as_millis() / 1000
 }
 
-/// For each node, the traces that it is to delete: those that were analyzed and are not highlighted.
+/// For each node, the traces that it is to delete: all that are stored and not in `to_keep`, which has nodes and files.
 ///
 /// A node with none gets an empty list, since it uploads nothing before it has one. No list names a trace that the
 /// operator has not seen, so one that comes late is kept.
 pub fn discards(
     request: &RequestRef,
     status: &Status,
-    unanalyzed: &[(String, String)],
+    to_keep: &[(String, String)],
 ) -> Vec<(String, FileSelection)> {
-    let highlighted = status.highlights.iter().map(|one| (one.node.as_str(), one.file.as_str()));
-    let kept: HashSet<_> =
-        highlighted.chain(unanalyzed.iter().map(|(node, file)| (node.as_str(), file.as_str()))).collect();
+    let kept: HashSet<_> = to_keep.iter().map(|(node, file)| (node.as_str(), file.as_str())).collect();
     let mut by_node: BTreeMap<_, _> =
         nodes_of_attempt(status).into_iter().map(|node| (node, Vec::new())).collect();
     for (entry, trace) in stored_traces(status) {
@@ -80,18 +78,55 @@ pub fn discards(
     by_node.into_iter().map(selection).collect()
 }
 
-/// The warning that nodes with traces were not told which to delete. `untold` has the cause for each node.
-pub fn untold_warning(status: &Status, untold: &BTreeMap<String, Failure>) -> Option<String> {
+/// The node of each trace that is kept although it is not highlighted.
+pub fn nodes_with_other_traces(status: &Status) -> impl Iterator<Item = &String> {
+    let highlighted: HashSet<_> = status.highlights.iter().map(|one| one.file.as_str()).collect();
+    stored_traces(status)
+        .filter(move |(_, trace)| trace.is_kept() && !highlighted.contains(trace.file_name()))
+        .map(|(entry, _)| &entry.name)
+}
+
+/// Says in the status what became of the traces. `unconfirmed` has the nodes that did not answer, each with the cause.
+pub fn note_outcome(status: &mut Status, unconfirmed: &BTreeMap<String, Failure>) {
     let with_traces: HashSet<_> = stored_traces(status).map(|(entry, _)| &entry.name).collect();
-    let nodes: Vec<_> = untold.keys().filter(|node| with_traces.contains(node)).cloned().collect();
-    let cause = untold.get(nodes.first()?)?;
-    let has_suspect = status.highlights.iter().any(|one| one.suspect && nodes.contains(&one.node));
-    Some(format!(
-        "All traces of {} stay there{}, since the choice did not arrive. {}",
-        some_of(&nodes),
-        if has_suspect { ", among them a suspect's" } else { "" },
-        cause.message
-    ))
+    let nodes: Vec<_> = unconfirmed.keys().filter(|node| with_traces.contains(node)).cloned().collect();
+    if let Some(cause) = nodes.first().and_then(|node| unconfirmed.get(node)) {
+        let warning = format!(
+            "All traces of {} may stay there, since the choice was not confirmed. {}",
+            some_of(&nodes),
+            cause.message
+        );
+        warn(status, &warning);
+    }
+    forget_deleted_highlights(status);
+    if status.phase == Phase::Succeeded {
+        let traced = count_processes(stored_traces(status).count());
+        let others = nodes_with_other_traces(status).count();
+        status.message = match others {
+            0 => format!("Traced {traced}; `highlights` lists the traces that are kept."),
+            _ => format!(
+                "Traced {traced}; beyond `highlights`, the traces of {} are kept.",
+                count_processes(others)
+            ),
+        };
+    }
+}
+
+/// An agent follows only the first choice. An operator that takes over analyzes again, and may highlight other traces.
+fn forget_deleted_highlights(status: &mut Status) {
+    let deleted = stored_traces(status).filter(|(_, trace)| trace.discarded);
+    let deleted: HashSet<_> = deleted.map(|(_, trace)| trace.file_name()).collect();
+    let (gone, kept): (Vec<_>, Vec<_>) =
+        status.highlights.iter().cloned().partition(|one| deleted.contains(one.file.as_str()));
+    status.highlights = kept;
+    if !gone.is_empty() {
+        let files: Vec<_> = gone.into_iter().map(|one| one.file).collect();
+        let warning = format!(
+            "The analysis was repeated, and now points to {}, which the first had deleted. Trace again to get it.",
+            some_of(&files)
+        );
+        warn(status, &warning);
+    }
 }
 
 #[cfg(test)]
@@ -118,17 +153,47 @@ mod tests {
 
     #[test]
     fn every_node_hears_of_the_choice_and_deletes_only_what_was_analyzed_and_passed_over() {
-        let all = discards(&RequestRef::default(), &status(), &[("a".into(), "unread".into())]);
+        let all = discards(
+            &RequestRef::default(),
+            &status(),
+            &["suspect", "unread"].map(|file| ("a".into(), file.into())),
+        );
         let files: Vec<_> = all.iter().map(|(node, list)| (node.as_str(), list.files.concat())).collect();
         assert_eq!(files, [("a", "healthy".into()), ("late", String::new()), ("silent", String::new())]);
     }
 
     #[test]
     fn only_a_node_with_traces_is_worth_a_warning() {
-        let warning = |node: &str| {
-            untold_warning(&status(), &[(node.into(), Reason::AgentUnreachable.because("It is down"))].into())
+        let warnings = |node: &str| {
+            let mut status = status();
+            note_outcome(
+                &mut status,
+                &[(node.into(), Reason::AgentUnreachable.because("It is down"))].into(),
+            );
+            status.warnings.concat()
         };
-        assert_eq!(warning("silent"), None);
-        assert!(warning("a").unwrap().contains("stay there, among them a suspect's"));
+        assert_eq!(warnings("silent"), "");
+        assert!(warnings("a").contains("the choice was not confirmed. It is down"));
+    }
+
+    #[test]
+    fn the_status_claims_only_the_traces_that_are_there() {
+        let after_deleting = |places: &[usize]| {
+            let mut status = Status { phase: Phase::Succeeded, ..status() };
+            for &place in places {
+                status.nodes[0].traces[place].discarded = true;
+            }
+            note_outcome(&mut status, &BTreeMap::new());
+            status
+        };
+        let as_chosen = after_deleting(&[1, 2]);
+        assert!(as_chosen.message.ends_with("lists the traces that are kept."), "{}", as_chosen.message);
+        assert_eq!(nodes_with_other_traces(&as_chosen).count(), 0);
+
+        let by_another_choice = after_deleting(&[0, 2]);
+        assert!(
+            by_another_choice.highlights.is_empty() && by_another_choice.warnings[0].contains("to suspect,")
+        );
+        assert!(by_another_choice.message.ends_with("the traces of 1 process are kept."));
     }
 }

@@ -34,11 +34,13 @@ pub fn commit(mut moment: Moment<'_>, findings: Findings, extent: Extent) -> Tra
     let is_trace = moment.spec().mode.is_trace();
     let verb = if is_trace { "Tracing" } else { "Inspecting" };
     (moment.status.length, moment.status.length_reason) = length::describe(&moment, &findings, extent);
+    let keeps_all = moment.spec().keep_traces.is_all();
     let status = &mut moment.status;
     (status.phase, status.reason) = (Phase::Tracing, None);
     status.attempt += 1;
     status.target_nodes = findings.nodes();
-    status.batched |= status.target_nodes.len() > MAX_DIRECT_NODES;
+    // Which traces were deleted must be in the same write that ends the request.
+    status.batched |= status.target_nodes.len() > MAX_DIRECT_NODES || !keeps_all;
     status.missing = findings.obstacles.iter().map(|obstacle| obstacle.missing.clone()).collect();
 
     page_if_large(status, findings.picks.len());

@@ -108,14 +108,6 @@ fn list_of(status: &Status) -> &'static str {
     if status.manifest.is_some() { "its manifest" } else { "`nodes`" }
 }
 
-/// Says in a successful request's message that only the highlighted traces are kept.
-pub fn note_kept_traces(status: &mut Status) {
-    if status.phase == Phase::Succeeded {
-        let traced = count_processes(stored_traces(status).count());
-        status.message = format!("Traced {traced}; `highlights` lists the traces that are kept.");
-    }
-}
-
 /// Whether a finished request's message says that some process is still recording.
 pub fn mentions_recording(message: &str) -> bool {
     message.contains(STILL_RECORDING)
