@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use itertools::Itertools;
 
 use crate::digest::outline::outline_digests;
+use crate::job::node_clocks::NodeClocks;
 use crate::job::rank::{Rank, recorded_and_silent};
 use crate::job::review::review;
 use crate::job::split;
@@ -26,6 +27,16 @@ pub fn outline_node(node: &mut [Digested]) {
         digested.context.lines = Vec::new();
     }
     outline_digests(&mut node.iter_mut().filter_map(|digested| digested.digest.as_mut()).collect_vec());
+}
+
+/// Cuts an outline down further as it comes from its node: its collectives go into `clocks`, and its times are packed.
+///
+/// Its context must name its node. What is left serves only [`needing_detail`] and [`crate::analyze`].
+pub fn fold_outline(outline: &mut Digested, clocks: &mut NodeClocks) {
+    clocks.take_collectives(outline);
+    if let Some(digest) = &mut outline.digest {
+        digest.exposure.pack();
+    }
 }
 
 /// The places of the members whose whole digests should replace their outlines before [`crate::analyze`].

@@ -2,7 +2,8 @@
 //!
 //! [`copy_verified`] makes a trace fit to store, and [`digest`] reduces it to a few kilobytes.
 //! [`analyze`] makes a [`Report`] from the digests of a job, which [`render`] turns into text or HTML.
-//! A large job is first cut down by [`outline_node`], and only the digests of [`needing_detail`] are taken whole.
+//! A large job is first cut down by [`outline_node`] and [`fold_outline`], and only the digests of [`needing_detail`]
+//! are taken whole.
 #![allow(
     clippy::cast_precision_loss,
     reason = "counts and lengths of time become floats only to be compared or shown"
@@ -29,7 +30,7 @@ mod trace;
 mod verify;
 
 pub use analysis::analyze;
-pub use detail::{MAX_DETAILED, needing_detail, outline_node};
+pub use detail::{MAX_DETAILED, fold_outline, needing_detail, outline_node};
 pub use diff::changes::diff;
 pub use diff::result::{Basis, Change, Diff, PartChange, StepChange};
 pub use digest::Digest;
@@ -44,6 +45,7 @@ pub use digest::summary::{
     Activity, ActivityKind, Copies, Gap, Signals, Steps, Summary, Timeline, Total, Window,
 };
 pub use files::{Input, analyze_files, find_traces, is_inspection, sidecar_path};
+pub use job::node_clocks::NodeClocks;
 pub use member::{Context, CpuThrottling, Digested, GpuHealth, Member};
 pub use merge::{MergeError, MergeFilter, Merged, merge};
 pub use read::VerifyError;

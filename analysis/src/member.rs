@@ -52,6 +52,9 @@ pub struct Context {
     /// Where its Python stacks stood, as sampled from outside while it was traced.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lines: Vec<SampledLine>,
+    /// How far its node's clock is ahead of the job's, where [`crate::NodeClocks`] has measured it. No file holds it.
+    #[serde(skip)]
+    pub clock_ahead_us: Option<f64>,
 }
 
 /// What the CPU limit did to the process's container while it was traced.

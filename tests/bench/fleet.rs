@@ -51,6 +51,7 @@ pub fn run(ranks: usize) {
         bench.measure(&format!("a trace's verdict, with one node {fault:?}"), &trace, TRACE_OWN_SECONDS, 1);
     }
     bench.fleet.agents[1].set(Fault::None);
+    println!("  operator's peak memory, after all those requests: {:.0} MB", megabytes(pid, "VmHWM"));
     bench.kill_in_the_middle(trace);
 }
 

@@ -58,7 +58,8 @@ pub fn run(nodes: usize, ranks: usize, pods: usize) {
         std::thread::sleep(Duration::from_secs(4));
         writes.push(status_writes() - before);
         let status = team.status(&name);
-        traced.push(traces(&status).iter().filter(|trace| trace.state == TraceState::Stored).count());
+        let listed = traces(&status).iter().filter(|trace| trace.state == TraceState::Stored).count();
+        traced.push(status.manifest.as_ref().map_or(listed, |manifest| manifest.stored.try_into().unwrap()));
         skews.push(
             status
                 .start_skew_microseconds

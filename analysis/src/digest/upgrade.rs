@@ -75,6 +75,6 @@ fn exposure(digest: &Digest) -> Exposure {
             })
             .collect(),
         collectives: Calls { count: lengths().count() as u64, total_us: total(lengths()) },
-        point_to_point: Calls::default(),
+        ..Exposure::default()
     }
 }

@@ -12,6 +12,7 @@ mod hang;
 mod highlights;
 mod levels;
 mod matching;
+pub(crate) mod node_clocks;
 mod patterns;
 pub(crate) mod rank;
 pub(crate) mod review;

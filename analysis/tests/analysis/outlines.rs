@@ -2,7 +2,8 @@
 
 use fastrand::Rng;
 use gputrace_analysis::{
-    Context, Digested, FindingKind, MAX_DETAILED, Report, Role, analyze, needing_detail, outline_node,
+    Context, Digested, FindingKind, MAX_DETAILED, NodeClocks, Report, Role, analyze, fold_outline,
+    needing_detail, outline_node,
 };
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -15,27 +16,45 @@ fn report(all: &[Digested]) -> Report {
     analyze(&all.iter().map(|digested| digested.member("")).collect_vec())
 }
 
-/// As the operator does it. `whole` gives the digest of a rank.
-fn from_outlines(ranks: usize, on_a_node: usize, whole: impl Fn(usize) -> Digested) -> Report {
-    let of_node = |first: usize| {
-        let mut node = (first..first + on_a_node).map(&whole).collect_vec();
+/// As the operator does it, when the nodes of 8 ranks come in this order. `whole` gives the digest of a rank.
+fn from_outlines(nodes: &[usize], whole: impl Fn(usize) -> Digested) -> Report {
+    let (mut all, mut clocks) = (vec![Digested::default(); nodes.len() * 8], NodeClocks::default());
+    for first in nodes.iter().map(|node| node * 8) {
+        let mut node = (first..first + 8).map(&whole).collect_vec();
         outline_node(&mut node);
-        node
-    };
-    let mut all = (0..ranks).step_by(on_a_node).flat_map(of_node).collect_vec();
+        for (place, mut outline) in (first..).zip(node) {
+            fold_outline(&mut outline, &mut clocks);
+            all[place] = outline;
+        }
+    }
+    let clocks = clocks.finish();
+    for Digested { context, .. } in &mut all {
+        context.clock_ahead_us = context.node.as_ref().and_then(|node| clocks.get(node)).copied();
+    }
     let wanted = needing_detail(&all.iter().map(|digested| digested.member("")).collect_vec());
     assert!(wanted.len() <= MAX_DETAILED);
     for place in wanted {
+        let clock_ahead_us = all[place].context.clock_ahead_us;
         all[place] = whole(place);
+        all[place].context.clock_ahead_us = clock_ahead_us;
     }
     report(&all)
 }
 
 fn synthetic(ranks: usize, job: &Job) -> Report {
-    from_outlines(ranks, 8, |rank| Digested {
+    from_outlines(&(0..ranks / 8).collect_vec(), |rank| Digested {
         context: Context { node: Some(format!("node{}", rank / 8)), ..Context::default() },
         digest: Some(job.digest(rank)),
     })
+}
+
+/// Clocks are measured against the node that came first, so another order moves a delay by some microseconds.
+fn is_alike(a: &Report, b: &Report) -> bool {
+    let kinds =
+        |report: &Report| report.findings.iter().map(|found| (found.kind, found.trace_count)).collect_vec();
+    let late = |report: &Report| report.stragglers.iter().map(|late| late.rank).collect_vec();
+    let mut pairs = a.stragglers.iter().zip(&b.stragglers);
+    (kinds(a), late(a)) == (kinds(b), late(b)) && pairs.all(|(a, b)| (a.delay_us - b.delay_us).abs() <= 10.0)
 }
 
 #[test]
@@ -45,7 +64,11 @@ fn outlines_and_the_suspects_digests_give_the_verdict_of_all_digests() {
         let plan = Plan::of_size(seed, 192, &mut Rng::with_seed(seed));
         let plan = made_costly(Plan { layers: 2, ranks_on_a_node: 8, ..plan });
         let all = digests(&plan);
-        let (whole, reduced) = (report(&all), from_outlines(all.len(), 8, |rank| all[rank].clone()));
+        let mut nodes = (0..all.len() / 8).collect_vec();
+        let (whole, reduced) = (report(&all), from_outlines(&nodes, |rank| all[rank].clone()));
+        Rng::with_seed(seed).shuffle(&mut nodes);
+        let shuffled = from_outlines(&nodes, |rank| all[rank].clone());
+        assert!(is_alike(&reduced, &shuffled), "{plan:?}\n{}\n{}", reduced.verdict, shuffled.verdict);
         assert!(reduced.unlisted_traces > 0, "no outline was left: {plan:?}");
         // What all ranks wait, with no one to blame, is an estimate from a sample of their collectives.
         let claims = |report: &Report| {

@@ -115,7 +115,7 @@ impl Job {
                 slices: (0..SLICES).map(in_slice).collect(),
                 step_edges: edges.iter().map(|&edge| edge as u32).collect(),
                 collectives: Calls { count: count as u64, total_us: communication },
-                point_to_point: Calls::default(),
+                ..Exposure::default()
             },
             minor_names: MinorNames { kernels: minor(), operators: minor() },
             ..Digest::default()

@@ -4,7 +4,7 @@
 //! of them. The oldest is held up only by traces that run, so none starves and none deadlocks.
 //! Requests that share no process never wait for each other, however slow an agent is.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::time::Duration;
 
 use gputrace_protocol::{ProcessRef, RequestRef, since};
@@ -30,8 +30,8 @@ pub struct ProcessClaims(HashMap<String, Claim>);
 struct Claim {
     name: String,
     order: QueueOrder,
-    /// Each with its node.
-    processes: HashSet<(String, ProcessRef)>,
+    /// By their nodes.
+    processes: HashMap<String, Vec<ProcessRef>>,
     state: State,
     /// When the request last had its turn. A survey from before then may not show the holds of its orders.
     turn_ended: Option<Timestamp>,
@@ -54,6 +54,10 @@ impl Claim {
         self.state = State::Released;
     }
 
+    fn has(&self, pick: &Pick) -> bool {
+        self.processes.get(&pick.node).is_some_and(|own| own.contains(&pick.process.process))
+    }
+
     fn holds_up(&self, order: &QueueOrder, surveyed: Timestamp) -> bool {
         self.state == State::Ordering
             || (self.state == State::Waiting && self.order < *order)
@@ -73,18 +77,18 @@ impl ProcessClaims {
     ) -> Turn {
         self.release(&request.uid, now);
         let turn_ended = self.0.remove(&request.uid).and_then(|own| own.turn_ended);
-        let processes: HashSet<_> =
-            picks.iter().map(|pick| (pick.node.clone(), pick.process.process)).collect();
-        let rivals = self
-            .0
-            .values()
-            .filter(|claim| claim.holds_up(&order, surveyed) && !claim.processes.is_disjoint(&processes));
+        let rivals = (self.0.values())
+            .filter(|claim| claim.holds_up(&order, surveyed) && picks.iter().any(|pick| claim.has(pick)));
         // The one just ahead changes least often, and each change is a write of the status.
         let ahead = rivals.max_by_key(|claim| &claim.order).map(|claim| &claim.name);
         let mut holders = picks.iter().filter_map(|pick| pick.process.held_by.as_ref());
         let holder = holders.find(|holder| holder.uid != request.uid).map(|holder| &holder.name);
         let turn = ahead.or(holder).cloned().map_or(Turn::Now, Turn::After);
 
+        let mut processes = HashMap::<_, Vec<_>>::new();
+        for pick in picks {
+            processes.entry(pick.node.clone()).or_default().push(pick.process.process);
+        }
         let state = if turn == Turn::Now { State::Ordering } else { State::Waiting };
         let claim = Claim { name: request.name.clone(), order, processes, state, turn_ended, renewed: now };
         self.0.insert(request.uid.clone(), claim);

@@ -1,11 +1,14 @@
 //! Fetches what the analysis needs of a request's traces: every digest of a small job, and of a large one its
 //! nodes' outlines and the digests of its suspects.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use futures::future::join_all;
-use gputrace_analysis::{Context, Digested, MAX_DETAILED, Member, needing_detail, outline_node};
+use gputrace_analysis::{
+    Context, Digested, MAX_DETAILED, Member, NodeClocks, fold_outline, needing_detail, outline_node,
+};
 use gputrace_api::GpuTraceRequestStatus as Status;
 use gputrace_protocol::calls::OutlineTraces;
 use gputrace_protocol::storage::{DIGEST, Place};
@@ -35,8 +38,9 @@ impl Part<'_> {
 
     fn take(&mut self, mut digested: Digested) {
         let pod = Some(self.trace.pod.clone()).filter(|pod| !pod.is_empty());
-        digested.context =
-            Context { rank: self.trace.rank, node: Some(self.node.into()), pod, ..digested.context };
+        let (rank, node) = (self.trace.rank, Some(self.node.into()));
+        let clock_ahead_us = self.digested.as_ref().and_then(|outline| outline.context.clock_ahead_us);
+        digested.context = Context { rank, node, pod, clock_ahead_us, ..digested.context };
         self.digested = Some(digested);
     }
 }
@@ -106,10 +110,32 @@ impl<'a> Gathering<'a> {
         for (node, (places, traces)) in by_node {
             tasks.push(async move { (places, Box::pin(outline(files, request, node, traces)).await) });
         }
-        let take = |(places, outlines): (Vec<_>, Vec<_>)| {
-            places.into_iter().zip(outlines).for_each(|(place, outline)| self.note(place, outline));
+        let mut clocks = NodeClocks::default();
+        let take = |(places, outlines): (Vec<usize>, Vec<_>)| {
+            for (&place, outline) in places.iter().zip(outlines) {
+                self.note(place, outline);
+            }
+            self.fold(&places, &mut clocks);
         };
         fan_out(tasks, DIGESTS_TIMEOUT, take).await;
+        let clocks = clocks.finish();
+        for part in &mut self.parts {
+            if let Some(outline) = &mut part.digested {
+                outline.context.clock_ahead_us = clocks.get(part.node).copied();
+            }
+        }
+    }
+
+    /// Keeps of one node's outlines only what the comparison of the ranks needs.
+    fn fold(&mut self, places: &[usize], clocks: &mut NodeClocks) {
+        // If it panics, the node keeps its own clock. It is too short to be worth the thread that `guarded` takes.
+        let _ = catch_unwind(AssertUnwindSafe(|| {
+            for &place in places {
+                if let Some(outline) = &mut self.parts[place].digested {
+                    fold_outline(outline, clocks);
+                }
+            }
+        }));
     }
 
     fn note(&mut self, place: usize, read: anyhow::Result<Digested>) {

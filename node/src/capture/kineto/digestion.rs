@@ -120,6 +120,7 @@ pub fn digest(
         world_size: surroundings.world_size,
         cpu_throttling: surroundings.cpu,
         lines: surroundings.lines.clone(),
+        clock_ahead_us: None,
     };
     if let Some(samples) = samples {
         store.annotate(address, GPU_SAMPLES, samples);
