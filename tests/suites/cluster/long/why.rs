@@ -67,8 +67,9 @@ fn a_slow_ranks_cause_is_told_and_a_job_that_its_hosts_do_not_explain_is_traced(
         "{both}"
     );
 
+    // With a smaller request, a busy machine may give the pod so little that it never reaches its limit.
     team.start([Trainer::two_ranks("limited", "200")
-        .container(json!({"resources": {"limits": {"cpu": "500m"}, "requests": {"cpu": "10m"}}}))]);
+        .container(json!({"resources": {"limits": {"cpu": "500m"}, "requests": {"cpu": "500m"}}}))]);
     team.exec("limited", "(while :; do :; done) >/dev/null 2>&1 &").run();
     let findings =
         team.trace(json!({"mode": "Inspect", "target": {"pod": "limited"}})).summary.unwrap().findings;
