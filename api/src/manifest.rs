@@ -167,12 +167,18 @@ pub fn pack(contents: &impl Serialize) -> io::Result<Packed> {
 
 /// Verifies a file against its name, and reads it.
 pub fn unpack<T: DeserializeOwned>(name: &str, bytes: &[u8]) -> io::Result<T> {
-    if name_of(bytes) != name {
-        return Err(io::Error::new(io::ErrorKind::InvalidData, "it is damaged"));
-    }
+    verify(name, bytes)?;
     let mut json = Vec::new();
     GzDecoder::new(bytes).take(MAX_UNPACKED_BYTES).read_to_end(&mut json)?;
     Ok(serde_json::from_slice(&json)?)
+}
+
+/// Checks that a file has the contents for which it was named.
+pub fn verify(name: &str, bytes: &[u8]) -> io::Result<()> {
+    if name_of(bytes) != name {
+        return Err(io::Error::new(io::ErrorKind::InvalidData, "it is damaged"));
+    }
+    Ok(())
 }
 
 fn name_of(bytes: &[u8]) -> String {

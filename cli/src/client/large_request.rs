@@ -1,6 +1,6 @@
 //! A request of more than 2,048 processes, whose list and report are files beside its traces.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use anyhow::{Context, anyhow, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -28,7 +28,7 @@ pub enum Wanted {
     /// Of a large request the suspects and their peers, and of any other all.
     #[default]
     Usual,
-    Ranks(Vec<i32>),
+    Ranks(BTreeSet<i32>),
     /// Those on one page of a large request's manifest, counted from 0.
     Page(usize),
     All,
@@ -67,11 +67,9 @@ impl LargeRequest {
             .try_collect()
             .await
             .context("cannot read the list of its processes")?;
-        let ranks: HashSet<_> =
-            if let Wanted::Ranks(ranks) = wanted { ranks.iter().collect() } else { HashSet::new() };
         let is_wanted = |trace: &TraceEntry| match wanted {
             Wanted::Usual => highlights.iter().any(|one| one.file == trace.file_name()),
-            Wanted::Ranks(_) => trace.rank.is_some_and(|rank| ranks.contains(&rank)),
+            Wanted::Ranks(ranks) => trace.rank.is_some_and(|rank| ranks.contains(&rank)),
             Wanted::Page(_) | Wanted::All => true,
         };
         let mut entries: Vec<_> = read.into_iter().flat_map(|page| page.nodes).collect();

@@ -1,5 +1,6 @@
 //! What `run`, `why` and `get` share: the wait for a request, the download of its traces, and its verdict.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -125,8 +126,10 @@ async fn download(
     };
     let inspection =
         if is_inspection { inspection_report(gateway, &manifest, summary.as_ref()).await } else { None };
-    let mut all_traced = match &delivery.wanted {
+    let all_traced = match &delivery.wanted {
         Wanted::Ranks(ranks) => keep_ranks(&mut manifest, ranks),
+        // Without a verdict, nothing says which of a large request's files to download.
+        Wanted::Usual if manifest.large.is_some() && delivery.folder.is_some() && summary.is_none() => false,
         _ => {
             manifest.gaps.is_empty() && status.as_ref().is_none_or(|status| status.phase == Phase::Succeeded)
         }
@@ -135,7 +138,6 @@ async fn download(
         && usize::try_from(large.manifest.stored - large.manifest.discarded)
             .is_ok_and(|kept| kept > manifest.traces.len())
     {
-        all_traced &= summary.is_some();
         let these = if manifest.traces.is_empty() {
             "the analysis picked none"
         } else {
@@ -218,7 +220,7 @@ async fn find(
 }
 
 /// Leaves only the traces of these ranks, and says which have none. Gives whether all have one.
-fn keep_ranks(manifest: &mut Manifest, ranks: &[i32]) -> bool {
+fn keep_ranks(manifest: &mut Manifest, ranks: &BTreeSet<i32>) -> bool {
     let has = |traces: &[StoredTrace], rank| traces.iter().any(|trace| trace.entry.rank == Some(rank));
     let lacking = ranks.iter().copied().filter(|&rank| !has(&manifest.traces, rank));
     let (discarded, absent): (Vec<_>, Vec<_>) = lacking.partition(|&rank| has(&manifest.discarded, rank));

@@ -38,7 +38,7 @@ impl Get {
         let request = call(cluster.api().get_opt(&self.name)).await?;
         let folder = Some(self.output_dir.unwrap_or_else(|| self.name.clone().into()));
         let unnamed = if self.all { Wanted::All } else { Wanted::Usual };
-        let wanted = self.ranks.map_or(unnamed, |Ranks(ranks)| Wanted::Ranks(ranks));
+        let wanted = self.ranks.map_or(unnamed, |Ranks(ranks)| Wanted::Ranks(ranks.into_iter().collect()));
         let delivery = Delivery { folder, wanted, output: self.output };
         deliver(&cluster, &self.name, request, &delivery).await
     }

@@ -1,7 +1,7 @@
 //! Stores a large request's lists and report, before the status that names their files is written.
 
 use gputrace_api::GpuTraceRequestStatus as Status;
-use gputrace_api::manifest::{Manifest, Packed, Page, PageRef, StoredReport, pack};
+use gputrace_api::manifest::{Manifest, Packed, Page, PageRef, pack};
 use gputrace_protocol::clip;
 use gputrace_protocol::limits::MAX_MESSAGE;
 use gputrace_protocol::storage::{MANIFEST_STATUS, Place, TraceInfo};
@@ -43,7 +43,8 @@ pub async fn store(
     })?;
     let lacking = |place: &Place| {
         let has_it = |file: &Packed| {
-            before.places().contains(place) && before.pages.iter().any(|page| page.file == file.name)
+            let mut stored = before.pages.iter().map(|page| &page.file).chain([&before.report]);
+            before.places().contains(place) && stored.any(|name| *name == file.name)
         };
         files.iter().filter(|file| !has_it(file)).cloned().collect()
     };
@@ -80,5 +81,5 @@ async fn report_for_new_places(
     if before.report.is_empty() || places.iter().all(|place| before.places().contains(place)) {
         return None;
     }
-    pack(&store.read::<StoredReport>(before, &before.report).await.ok()?).ok()
+    store.file(before, &before.report).await.ok()
 }

@@ -4,10 +4,7 @@ use std::panic::{UnwindSafe, catch_unwind};
 
 use tokio::task::block_in_place;
 
-/// What a summary's warning says when [`guarded`] gave nothing.
-pub(super) const ANALYSIS_FAILED: &str = "The analysis failed.";
-
-/// Gives `None` if the analysis panics. Its input comes from users' processes.
-pub(super) fn guarded<T>(analysis: impl FnOnce() -> T + UnwindSafe) -> Option<T> {
-    block_in_place(|| catch_unwind(analysis).ok())
+/// Gives a sentence for the request's warning if the analysis panics. Its input comes from users' processes.
+pub(super) fn guarded<T>(analysis: impl FnOnce() -> T + UnwindSafe) -> Result<T, String> {
+    block_in_place(|| catch_unwind(analysis).map_err(|_| "The analysis failed.".into()))
 }

@@ -16,7 +16,7 @@ use gputrace_protocol::{FileSelection, NodeEntry, RequestRef, TraceEntry};
 
 use super::digests::{DETAILS_TIMEOUT, DIGESTS_TIMEOUT};
 use super::files::Files;
-use super::guarded::{ANALYSIS_FAILED, guarded};
+use super::guarded::guarded;
 use super::summary::Summarized;
 use crate::agents::fan_out;
 
@@ -45,11 +45,8 @@ pub async fn summarize_inspection(
         nodes.extend(first.map(|first| (name.as_str(), Node { files, request, name, first })));
     }
     let (digests, arrived, mut error) = gather(&nodes).await;
-    let mut report = None;
-    if !arrived.is_empty() {
-        report = guarded(|| gputrace_inspect::analyze(&digests));
-        error = if report.is_some() { error } else { Some(ANALYSIS_FAILED.into()) };
-    }
+    let analyzed = (!arrived.is_empty()).then(|| guarded(|| gputrace_inspect::analyze(&digests)));
+    let mut report = analyzed.and_then(|result| result.map_err(|cause| error = Some(cause)).ok());
     let left_out: Vec<_> = nodes.keys().filter(|node| report.is_none() || !arrived.contains(*node)).collect();
     let warning = left_out.first().map(|node| {
         format!(

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use futures::future::{join_all, try_join_all};
-use gputrace_api::manifest::{Manifest, Packed, Page, unpack};
+use gputrace_api::manifest::{Manifest, Packed, Page, unpack, verify};
 use gputrace_protocol::calls::KeepManifestFile;
 use gputrace_protocol::storage::{INFO, MANIFEST, Place, TraceInfo};
 use gputrace_protocol::{Capability, ManifestFile, RequestRef};
@@ -46,14 +46,21 @@ impl ManifestStore<'_> {
         Ok(lists)
     }
 
-    /// Reads one file from the first place that has it whole.
+    /// Reads what one file holds.
     pub async fn read<T: DeserializeOwned>(&self, manifest: &Manifest, name: &str) -> Result<T, Unreadable> {
+        let file = self.file(manifest, name).await?;
+        unpack(name, &file.bytes).map_err(|error| Unreadable::Failed(error.to_string()))
+    }
+
+    /// Fetches one file from the first place that has it whole.
+    pub async fn file(&self, manifest: &Manifest, name: &str) -> Result<Packed, Unreadable> {
+        let verified = |bytes: Vec<u8>| verify(name, &bytes).map(|()| Packed { name: name.into(), bytes });
         let mut cause = Unreadable::Gone;
         for place in manifest.places() {
             let read = timeout(PLACE_TIMEOUT, self.files.read(&place, self.request.file(name))).await;
             let found = read.context("it did not come in time").flatten();
-            match found.and_then(|bytes| Ok(bytes.map(|bytes| unpack(name, &bytes)).transpose()?)) {
-                Ok(Some(contents)) => return Ok(contents),
+            match found.and_then(|bytes| Ok(bytes.map(verified).transpose()?)) {
+                Ok(Some(file)) => return Ok(file),
                 Ok(None) => {}
                 Err(error) => cause = Unreadable::Failed(format!("{error:#}")),
             }

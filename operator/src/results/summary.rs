@@ -8,7 +8,7 @@ use gputrace_protocol::RequestRef;
 
 use super::digests::{Gathering, Part};
 use super::files::Files;
-use super::guarded::{ANALYSIS_FAILED, guarded};
+use super::guarded::guarded;
 use super::manifests::ManifestStore;
 
 #[derive(Clone, Debug, Default)]
@@ -26,11 +26,8 @@ pub struct Summarized {
 pub async fn summarize(files: &Files, request: &RequestRef, status: &Status) -> (Summarized, StoredReport) {
     let Gathering { parts, mut error, .. } = Gathering::of(files, request, status).await;
     let members: Vec<_> = parts.iter().filter_map(Part::member).collect();
-    let mut report = None;
-    if !members.is_empty() {
-        report = guarded(|| gputrace_analysis::analyze(&members));
-        error = if report.is_some() { error } else { Some(ANALYSIS_FAILED.into()) };
-    }
+    let analyzed = (!members.is_empty()).then(|| guarded(|| gputrace_analysis::analyze(&members)));
+    let report = analyzed.and_then(|result| result.map_err(|cause| error = Some(cause)).ok());
     let left_out = parts.iter().filter(|part| report.is_none() || part.digested.is_none());
     let unanalyzed: Vec<_> =
         left_out.map(|part| (part.node.to_owned(), part.trace.file_name().to_owned())).collect();
@@ -42,15 +39,19 @@ pub async fn summarize(files: &Files, request: &RequestRef, status: &Status) -> 
             error.unwrap_or_else(|| format!("The digests of {node} did not come in time."))
         )
     });
-    let summary = report.as_ref().map(Summary::of_traces);
-    let mut highlights = report.as_ref().map(highlights).unwrap_or_default();
-    let to_keep =
-        highlights.iter().map(|one| (one.node.clone(), one.file.clone())).chain(unanalyzed).collect();
-    highlights.truncate(Highlight::MOST);
-    (
-        Summarized { summary, highlights, warning, to_keep },
-        StoredReport { traces: report, ..StoredReport::default() },
-    )
+    let summarized = Summarized { warning, ..Summarized::of(report.as_ref(), unanalyzed) };
+    (summarized, StoredReport { traces: report, ..StoredReport::default() })
+}
+
+impl Summarized {
+    /// `unanalyzed` has the node and the file of each trace that the report leaves out.
+    fn of(report: Option<&Report>, unanalyzed: Vec<(String, String)>) -> Self {
+        let mut highlights = report.map(highlights).unwrap_or_default();
+        let highlighted = highlights.iter().map(|one| (one.node.clone(), one.file.clone()));
+        let to_keep = highlighted.chain(unanalyzed).collect();
+        highlights.truncate(Highlight::MOST);
+        Self { summary: report.map(Summary::of_traces), highlights, warning: None, to_keep }
+    }
 }
 
 fn highlights(report: &Report) -> Vec<Highlight> {
@@ -93,4 +94,30 @@ pub async fn compare_traces(
     };
     let (before, after) = tokio::join!(Box::pin(whole(before)), Box::pin(whole(after)));
     Some(gputrace_analysis::diff(&before?, &after?))
+}
+
+#[cfg(test)]
+mod tests {
+    use gputrace_analysis::TraceReport;
+
+    use super::*;
+
+    #[test]
+    fn every_job_keeps_its_highlights_and_a_job_with_a_suspect_is_listed_first() {
+        let jobs = Highlight::MOST + 1;
+        let trace = |job| TraceReport { job, file: format!("job{job}"), ..TraceReport::default() };
+        let highlight = |trace| gputrace_analysis::Highlight {
+            trace,
+            role: if trace == jobs - 1 { Role::Suspect } else { Role::Peer },
+        };
+        let report = Report {
+            traces: (0..jobs).map(trace).collect(),
+            highlights: (0..jobs).map(highlight).collect(),
+            ..Report::default()
+        };
+        let Summarized { highlights, to_keep, .. } =
+            Summarized::of(Some(&report), vec![("node".into(), "unread".into())]);
+        assert_eq!((highlights.len(), highlights[0].suspect), (Highlight::MOST, true));
+        assert_eq!(to_keep.len(), jobs + 1);
+    }
 }

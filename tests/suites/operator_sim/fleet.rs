@@ -85,8 +85,12 @@ fn a_large_trace_outlives_its_operator_and_its_request_and_holds_up_no_small_one
     assert_eq!(fetched_ranks(&fleet, &name, "", folder.path()), highlighted(&status));
     assert_eq!(fetched_ranks(&fleet, &name, "--ranks 0,2098-2099", folder.path()), [0, 2098, 2099]);
     assert!(plugin(&fleet, &format!("diff {name} {name}")).run().contains("No clear change"));
-    api::delete(&format!("{}/namespaces/{}/gputracerequests/{name}", api::GROUP, fleet.sandbox.name))
-        .unwrap();
+
+    let path = format!("{}/namespaces/{}/gputracerequests/{name}", api::GROUP, fleet.sandbox.name);
+    api::merge_patch(&format!("{path}/status"), &json!({"status": {"summary": null, "highlights": null}}));
+    plugin(&fleet, &format!("get {name} --output-dir={}", folder.path().display()))
+        .fails_with("the analysis picked none");
+    api::delete(&path).unwrap();
     let of_deleted =
         plugin(&fleet, &format!("get {name} --ranks 7 --output-dir={}", folder.path().display())).run();
     assert!(

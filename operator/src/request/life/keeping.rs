@@ -91,8 +91,10 @@ pub fn note_outcome(status: &mut Status, unconfirmed: &BTreeMap<String, Failure>
     let with_traces: HashSet<_> = stored_traces(status).map(|(entry, _)| &entry.name).collect();
     let nodes: Vec<_> = unconfirmed.keys().filter(|node| with_traces.contains(node)).cloned().collect();
     if let Some(cause) = nodes.first().and_then(|node| unconfirmed.get(node)) {
+        let has_suspect = status.highlights.iter().any(|one| one.suspect && nodes.contains(&one.node));
+        let suspects = if has_suspect { ", among them a suspect's," } else { "" };
         let warning = format!(
-            "All traces of {} may stay there, since the choice was not confirmed. {}",
+            "All traces of {}{suspects} may stay there, since the choice was not confirmed. {}",
             some_of(&nodes),
             cause.message
         );
@@ -173,7 +175,11 @@ mod tests {
             status.warnings.concat()
         };
         assert_eq!(warnings("silent"), "");
-        assert!(warnings("a").contains("the choice was not confirmed. It is down"));
+        let warning = warnings("a");
+        assert!(
+            warning.contains("among them a suspect's") && warning.contains("not confirmed. It is down"),
+            "{warning}"
+        );
     }
 
     #[test]

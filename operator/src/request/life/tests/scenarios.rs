@@ -197,6 +197,16 @@ fn a_trace_that_is_listed_just_after_the_timeout_is_a_success() {
 }
 
 #[test]
+fn a_node_that_follows_the_choice_of_traces_without_confirming_it_is_heard_later() {
+    let (mut world, mut operator) = (World::new(1, &json!({"keepTraces": "Suspects"})), Operator::default());
+    world.run_until(&mut operator, |_, operator| matches!(operator.next_effect(), Some(Effect::Discard(_))));
+    world.work(&mut operator, &|_| Fate::AnswerLost);
+    let status = world.run_to_end(&mut operator);
+    assert!(status.warnings.concat().contains("the choice was not confirmed"), "{:?}", status.warnings);
+    assert!(operator.listens_to("node0"));
+}
+
+#[test]
 fn the_message_stops_saying_that_a_process_records_once_it_has_stopped() {
     for nodes in NODE_COUNTS {
         let (mut world, mut operator) = (World::new(nodes, &json!({})), Operator::default());

@@ -76,6 +76,10 @@ pub fn request(spec: &Value, status: &Value) -> GpuTraceRequest {
 }
 
 impl Operator {
+    pub fn listens_to(&self, node: &str) -> bool {
+        self.listening.contains(node)
+    }
+
     pub fn next_effect(&self) -> Option<&Effect> {
         self.step.as_ref()?.effects.front()
     }
