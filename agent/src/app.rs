@@ -34,7 +34,7 @@ use crate::settings::Settings;
 use crate::status_writer::StatusWriter;
 use crate::surveyor::Surveyor;
 use crate::uploader::Uploader;
-use crate::{inventory, pods, registration};
+use crate::{allocator, inventory, pods, registration};
 
 /// How often to look for new clients and workers, and to forget what is over. A survey looks at once.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
@@ -284,6 +284,7 @@ impl Sweeper {
                 [status.keeps_since, status.keeps_automatic_since] = times.clone();
                 before != times
             });
+            allocator::return_freed_memory();
             std::thread::sleep(SWEEP_INTERVAL);
         }
     }

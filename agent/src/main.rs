@@ -2,6 +2,7 @@
 //!
 //! With `--standalone`, or linked as `dynolog` or `dyno`, it is `gputrace_standalone` instead.
 
+mod allocator;
 mod app;
 mod entry;
 mod files;
