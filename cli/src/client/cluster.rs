@@ -6,10 +6,12 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use k8s_openapi::NamespaceResourceScope;
 use kube::api::ListParams;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::KubeConfigOptions;
 use kube::{Api, Client, Config, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
+use super::kubeconfig;
+use super::login::{self, Choice};
 use super::refusal::{Refusal, RefusalKind};
 
 /// How long to wait for the API server. kube's client has no timeout of its own.
@@ -30,9 +32,25 @@ pub struct ClusterFlags {
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
 
+    /// The kubeconfig cluster, in place of the context's.
+    #[arg(long, global = true)]
+    cluster: Option<String>,
+
+    /// The kubeconfig user, in place of the context's.
+    #[arg(long, global = true)]
+    user: Option<String>,
+
     /// Act as this user.
     #[arg(long = "as", global = true, value_name = "USER")]
-    user: Option<String>,
+    as_user: Option<String>,
+
+    /// With --as, act as a member of this group. Repeat it for several groups.
+    #[arg(long, global = true, value_name = "GROUP")]
+    as_group: Vec<String>,
+
+    /// With --as, act with this user id.
+    #[arg(long, global = true, value_name = "UID")]
+    as_uid: Option<String>,
 
     /// Where gputrace is installed, if you may not read `GpuNode`s and it is not `gputrace`.
     #[arg(long, global = true, env = "GPUTRACE_NAMESPACE", value_name = "NAMESPACE")]
@@ -51,41 +69,59 @@ pub struct Cluster {
 }
 
 impl ClusterFlags {
-    /// Reads the kubeconfig, and makes a client. It sends nothing yet.
+    /// Reads the kubeconfig, logs in, and makes a client.
     pub async fn connect(&self) -> anyhow::Result<Cluster> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        let read = async {
-            anyhow::Ok(match (&self.kubeconfig, &self.context) {
-                (Some(path), _) => {
-                    Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?
-                }
-                (None, Some(_)) => Config::from_kubeconfig(&options).await?,
-                (None, None) => Config::infer().await?,
-            })
+        let config = self.load()?;
+        let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
+        let hints = self.kubectl_flags().into_iter().map(|word| format!(" {}", crate::output::quoted(&word)));
+        Ok(Cluster {
+            namespace: crate::target::name(&namespace).map_err(|error| anyhow!("the namespace: {error}"))?,
+            client: login::client(config, self.clone()).await?,
+            installed_in: self.gputrace_namespace.clone(),
+            hint_flags: hints.collect::<Vec<_>>().concat(),
+        })
+    }
+}
+
+impl Choice for ClusterFlags {
+    fn load(&self) -> anyhow::Result<Config> {
+        let options = KubeConfigOptions {
+            context: self.context.clone(),
+            cluster: self.cluster.clone(),
+            user: self.user.clone(),
         };
-        let mut config =
-            read.await.context("no cluster to talk to: check --kubeconfig, $KUBECONFIG and --context")?;
-        config.auth_info.impersonate = self.user.clone().or(config.auth_info.impersonate);
+        let mut config = kubeconfig::load(self.kubeconfig.as_deref(), &options)
+            .context("no cluster to talk to: check --kubeconfig, $KUBECONFIG and --context")?;
+        let user = &mut config.auth_info;
+        user.impersonate = self.as_user.clone().or(user.impersonate.take());
+        user.impersonate_uid = self.as_uid.clone().or(user.impersonate_uid.take());
+        if !self.as_group.is_empty() {
+            user.impersonate_groups = Some(self.as_group.clone());
+        }
+        anyhow::ensure!(
+            user.impersonate.is_some() || (self.as_group.is_empty() && self.as_uid.is_none()),
+            "--as-group and --as-uid need a user: add --as"
+        );
         // It would go on for minutes when the operator is down.
         config.default_retry = false;
-        let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
+        Ok(config)
+    }
+
+    fn kubectl_flags(&self) -> Vec<String> {
         let kubeconfig = self.kubeconfig.as_ref().map(|path| path.display().to_string());
         let given = [
-            ("--kubeconfig", &kubeconfig),
-            ("--context", &self.context),
-            ("--as", &self.user),
-            ("-n", &self.namespace),
+            ("--kubeconfig", kubeconfig.as_slice()),
+            ("--context", self.context.as_slice()),
+            ("--cluster", self.cluster.as_slice()),
+            ("--user", self.user.as_slice()),
+            ("--as", self.as_user.as_slice()),
+            ("--as-group", &self.as_group),
+            ("--as-uid", self.as_uid.as_slice()),
+            ("-n", self.namespace.as_slice()),
         ];
-        let flags: Vec<_> = given
-            .iter()
-            .filter_map(|(flag, value)| Some(format!(" {flag} {}", crate::output::quoted(value.as_ref()?))))
-            .collect();
-        Ok(Cluster {
-            client: config.try_into()?,
-            namespace: crate::target::name(&namespace).map_err(|error| anyhow!("the namespace: {error}"))?,
-            installed_in: self.gputrace_namespace.clone(),
-            hint_flags: flags.concat(),
-        })
+        let words =
+            given.into_iter().flat_map(|(flag, values)| values.iter().flat_map(move |value| [flag, value]));
+        words.map(str::to_owned).collect()
     }
 }
 
@@ -112,6 +148,9 @@ pub async fn call<T>(call: impl Future<Output = kube::Result<T>>) -> anyhow::Res
         kube::Error::Api(status) if status.code == 403 => {
             let remedy = "The role `view` sees a namespace's status, and `edit` traces and downloads there.";
             Refusal::new(403, format!("{}. {remedy}", status.message)).into()
+        }
+        kube::Error::Api(status) if status.code == 401 => {
+            Refusal::new(401, "The API server does not accept your credentials. Log in again.").into()
         }
         kube::Error::Api(status) => Refusal::new(status.code, status.message).into(),
         error => anyhow::Error::from(error).context("cannot reach the API server"),
