@@ -1,3 +1,5 @@
+# The folder examples/values has the values for EKS, GKE, AKS, OpenShift and the GPU Operator.
+
 image:
   # Build it with the Dockerfile, and push it where your nodes can pull it.
   repository: localhost/gputrace
@@ -18,11 +20,17 @@ crds:
 rbac:
   # Let the built-in roles view, edit and admin read or make requests.
   aggregate: true
-  # Let every authenticated user read GpuNodes, which never name a pod.
+  # Who gets the next two rights, such as {kind: Group, name: ml-team}. Empty means every authenticated user.
+  # On GKE that would be every Google account, so there a new install with no subjects grants them to nobody.
+  subjects: []
+  # Let them read GpuNodes, which never name a pod.
   publicNodes: true
-  # Let every authenticated user call the operator's Service, which answers only with a ticket.
-  # Off, bind the Role gputrace-gateway yourself.
+  # Let them call the operator's Service, which answers only with a ticket. Downloads, ps, top and doctor need that.
   publicGateway: true
+
+# Let the agent use the SCC `privileged`, and let OpenShift choose the operator's user.
+# Helm turns this on by itself where it can see that the cluster is OpenShift.
+openShift: false
 
 # Changing these restarts only the operator, so polls are answered throughout.
 policy:
@@ -46,7 +54,7 @@ storage:
   secret: ""
   # Further variables, such as AWS_REGION and AWS_ENDPOINT.
   env: {}
-  # For workload identity, on both programs.
+  # For workload identity, on both programs. Each program also has a value of its own, which wins.
   serviceAccountAnnotations: {}
   podLabels: {}
   # What deleting a request does to its traces: Keep them until they expire, or Delete them.
@@ -59,8 +67,13 @@ storage:
 
 # docs/gpus.md says which of these a cluster needs to give the agent NVML.
 gpu:
+  # The RuntimeClass of NVIDIA's container runtime.
   runtimeClassName: ""
+  # Ask for NVML with no RuntimeClass, where NVIDIA's runtime is the default one, as on EKS and AKS.
+  useDefaultRuntime: false
+  # The node's folder with the driver, to mount into the agent.
   driverDir: ""
+  # Run the agent privileged, which lets it open the GPUs' device files.
   privileged: false
   library: libnvidia-ml.so.1
   # Between samples. 0s leaves only the inventory.
@@ -96,7 +109,8 @@ podMonitor:
   # Such as the one by which your Prometheus selects monitors.
   labels: {}
 
-# The label gputrace.dev/enabled=true, on a pod or a namespace. It needs MutatingAdmissionPolicy.
+# The label gputrace.dev/enabled=true, on a pod or a namespace. It needs MutatingAdmissionPolicy,
+# which Kubernetes serves by default from 1.36.
 injection:
   enabled: true
   # Also set TEARDOWN_CUPTI=1. Read its risks in docs/safety.md first.
@@ -108,6 +122,15 @@ operator:
   # For downloads, from the API server. Private GKE clusters let 443 and 10250 through.
   port: 10250
   metricsPort: 8080
+  # For an API server that cannot reach pods' addresses, as on EKS with an overlay network.
+  # Both ports are then the node's, so choose two that are free there. The kubelet has 10250.
+  hostNetwork: false
+  # Further variables, by name.
+  env: {}
+  # A Secret that takes the place of storage.secret, so that each program can have its own rights in the bucket.
+  storageSecret: ""
+  # For the service account gputrace-operator.
+  serviceAccountAnnotations: {}
   # Further owners of pods that the operator may read, such as {apiGroups: [example.com], resources: [trainers]}.
   extraWorkloads: []
   resources:
@@ -124,6 +147,12 @@ agent:
   # For the operator, on the pod's own address. Private GKE clusters let 443 and 10250 through.
   port: 10250
   metricsPort: 8080
+  # Further variables, by name.
+  env: {}
+  # A Secret that takes the place of storage.secret, so that each program can have its own rights in the bucket.
+  storageSecret: ""
+  # For the service account gputrace-agent.
+  serviceAccountAnnotations: {}
   # On each node.
   dataDir: /var/lib/gputrace
   # The largest trace, before compression.
@@ -145,10 +174,18 @@ agent:
     limits: {memory: 256Mi}
   nodeSelector:
     kubernetes.io/os: linux
+  # Every taint, since each cloud and each team taints its GPU nodes in its own way.
   tolerations:
-    - {key: nvidia.com/gpu, operator: Exists}
-    - {key: amd.com/gpu, operator: Exists}
-  affinity: {}
+    - {operator: Exists}
+  # Fargate's nodes and virtual nodes cannot run a DaemonSet.
+  affinity:
+    nodeAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution:
+        nodeSelectorTerms:
+          - matchExpressions:
+              - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate]}
+              - {key: type, operator: NotIn, values: [virtual-kubelet]}
+  # With none, an agent stays Pending on a full node. With one above a job's, it may evict that job's pod to make room.
   priorityClassName: ""
   podAnnotations: {}
   # The runtimes' default profiles keep a container from other containers' /proc. null leaves a field out.
@@ -159,8 +196,10 @@ agent:
 
 networkPolicy:
   enabled: false
-  # The API server's real addresses, from `kubectl get endpointslices kubernetes -n default`.
-  # With none, egress is not limited.
+  # Egress is limited only if one of the next two says how to reach the API server.
+  # Its ports at any address, such as [443, 6443]. This works with Cilium, and when its addresses change.
+  apiServerPorts: []
+  # Or the subnets that hold it, and the address of the Service `kubernetes`.
   apiServerCIDRs: []
   # Who may read the metrics, as NetworkPolicy peers. With none, nobody.
   metricsFrom: []

@@ -5,6 +5,8 @@ spec:
   template:
     metadata:
       annotations:
+        # Otherwise the emptyDir below would keep Cluster Autoscaler from removing the pod's node.
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: gputrace-traces
         gputrace.dev/libkineto-conf: |
           ON_DEMAND_CONFIG_UPDATE_INTERVAL_SECS=1
     spec:

@@ -18,6 +18,9 @@ use crate::tasks::spawn_or_exit;
 /// The pause after a watch fails, before its jitter. kube's own backoff grows to a minute, which is
 /// too long for the requests that wait on these watches.
 const WATCH_RETRY_PAUSE: Duration = Duration::from_millis(1500);
+/// The API server ends each watch after this long, and it is resumed. kube gives up on a silent connection only
+/// a little later, so this is also how long a failover that closes no connection can go unnoticed.
+const WATCH_SECONDS: u32 = 60;
 /// The pause before a stale object is written again. Without it, two programs that claim one name
 /// would flood the API server.
 const REPUBLISH_PAUSE: Duration = Duration::from_secs(2);
@@ -27,16 +30,16 @@ pub fn watch<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = Even
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    watcher::watcher(api, config).modify(|object| object.meta_mut().managed_fields = None).filter_map(
-        async |event| {
+    watcher::watcher(api, config.timeout(WATCH_SECONDS))
+        .modify(|object| object.meta_mut().managed_fields = None)
+        .filter_map(async |event| {
             if let Err(error) = &event {
                 tracing::warn!(kind = %K::kind(&()), %error, "cannot watch");
                 let pause = backoff(WATCH_RETRY_PAUSE, WATCH_RETRY_PAUSE).build().next();
                 tokio::time::sleep(pause.unwrap_or(WATCH_RETRY_PAUSE)).await;
             }
             event.ok()
-        },
-    )
+        })
 }
 
 /// A copy of the watched objects, kept up in the background. `changed` sees each event after the copy does.

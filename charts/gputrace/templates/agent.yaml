@@ -21,9 +21,7 @@ spec:
       labels:
         {{- include "gputrace.selector" "agent" | nindent 8 }}
         {{- include "gputrace.podLabels" . | nindent 8 }}
-      {{- with $own.podAnnotations }}
-      annotations: {{ toJson . }}
-      {{- end }}
+      annotations: {{ include "gputrace.podAnnotations" $own }}
     spec:
       serviceAccountName: gputrace-agent
       hostPID: true
@@ -68,17 +66,13 @@ spec:
             - --purge
             {{- end }}
           env:
-            {{- include "gputrace.env" (list . (dict "NODE_NAME" "spec.nodeName" "POD_NAMESPACE" "metadata.namespace" "POD_IP" "status.podIP")) | trim | nindent 12 }}
-            {{- if not (hasKey (default dict .Values.storage.env) "MALLOC_ARENA_MAX") }}
-            # Otherwise glibc makes up to 8 arenas for each core, and each keeps its freed memory.
-            - {name: MALLOC_ARENA_MAX, value: "2"}
+            {{- /* Otherwise glibc makes up to 8 arenas for each core, and each keeps its freed memory. */}}
+            {{- $env := dict "MALLOC_ARENA_MAX" "2" }}
+            {{- if or $gpu.runtimeClassName $gpu.useDefaultRuntime }}
+            {{- /* NVIDIA's runtime then adds NVML and every GPU, and the scheduler counts none. */}}
+            {{- $env = merge $env (dict "NVIDIA_VISIBLE_DEVICES" "all" "NVIDIA_DRIVER_CAPABILITIES" "utility" "NVIDIA_MIG_MONITOR_DEVICES" "all") }}
             {{- end }}
-            {{- if $gpu.runtimeClassName }}
-            # NVIDIA's runtime then adds NVML and every GPU, and the scheduler counts none.
-            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
-            - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
-            - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
-            {{- end }}
+            {{- include "gputrace.env" (list . $own $env (dict "NODE_NAME" "spec.nodeName" "POD_NAMESPACE" "metadata.namespace" "POD_IP" "status.podIP")) | trim | nindent 12 }}
           ports:
             - {name: operator, containerPort: {{ $own.port }}}
             - {name: metrics, containerPort: {{ $own.metricsPort }}}
@@ -109,7 +103,7 @@ spec:
             {{- if $gpu.driverDir }}
             - {name: driver, mountPath: /driver, readOnly: true, mountPropagation: HostToContainer}
             {{- end }}
-            {{- include "gputrace.storageMount" . | nindent 12 }}
+            {{- include "gputrace.storageMount" (list . $own) | nindent 12 }}
       volumes:
         - name: data
           hostPath: {path: {{ $mount }}, type: DirectoryOrCreate}
@@ -118,7 +112,7 @@ spec:
         - name: driver
           hostPath: {path: {{ . }}, type: DirectoryOrCreate}
         {{- end }}
-        {{- include "gputrace.storageVolume" . | nindent 8 }}
+        {{- include "gputrace.storageVolume" (list . $own) | nindent 8 }}
 ---
 apiVersion: v1
 kind: ConfigMap

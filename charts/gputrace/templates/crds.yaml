@@ -4,7 +4,7 @@
 {{- $crd := $.Files.Get $path | fromYaml }}
 {{- $_ := set $crd.metadata "labels" (include "gputrace.labels" $ | fromYaml) }}
 {{- if $.Values.crds.keep }}
-{{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}
+{{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Prune=false,Delete=false") }}
 {{- end }}
 ---
 {{ toYaml $crd }}

@@ -16,7 +16,7 @@ metadata:
   labels: {{- include "gputrace.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [services/proxy], resourceNames: ["https:gputrace:https"], verbs: [get]}
-{{- if .Values.rbac.publicGateway }}
+{{- if and .Values.rbac.publicGateway (include "gputrace.subjects" .) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -25,6 +25,5 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "gputrace.labels" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gputrace-gateway}
-subjects:
-  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+subjects: {{ include "gputrace.subjects" . }}
 {{- end }}

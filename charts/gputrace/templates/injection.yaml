@@ -17,37 +17,42 @@ spec:
     - name: not-injected
       expression: "!object.spec.?volumes.orValue([]).exists(v, v.name in ['gputrace-config', 'gputrace-traces'])"
   variables:
-    - name: env
-      expression: >-
-        [['KINETO_USE_DAEMON', '1', ''],
-         {{- if .Values.injection.teardownCupti }}
-         ['TEARDOWN_CUPTI', '1', ''],
-         {{- end }}
-         ['VLLM_WORKER_MULTIPROC_METHOD', 'spawn', ''],
-         ['KINETO_CONFIG', '/etc/gputrace/libkineto.conf', '/etc/gputrace'],
-         ['KINETO_ONDEMAND_TRACE_DIR', '/var/gputrace', '/var/gputrace']]
+    - {name: annotations, expression: "object.metadata.?annotations.orValue({})"}
+    # Cluster Autoscaler keeps the node of a pod with an emptyDir, unless this annotation names the volume.
+    - {name: evictableKey, expression: "'cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes'"}
+  {{- /* KINETO_USE_DAEMON starts CUDA at `import torch`, after which a worker that vLLM forks could not use it. */}}
+  {{- $env := dict "KINETO_USE_DAEMON" "1" "VLLM_WORKER_MULTIPROC_METHOD" "spawn" "KINETO_CONFIG" "/etc/gputrace/libkineto.conf" "KINETO_ONDEMAND_TRACE_DIR" "/var/gputrace" }}
+  {{- if .Values.injection.teardownCupti }}
+  {{- $_ := set $env "TEARDOWN_CUPTI" "1" }}
+  {{- end }}
+  {{- /* A container with a mount of its own at one of these paths does not get the variable. */}}
+  {{- $ownMounts := dict "KINETO_CONFIG" (list "/etc/gputrace" "/etc/libkineto.conf") "KINETO_ONDEMAND_TRACE_DIR" (list "/var/gputrace") }}
   mutations:
-    # Each row of variables.env is a name, its value, and the mount that it needs. KINETO_USE_DAEMON
-    # starts CUDA at `import torch`, after which a worker that vLLM forks could not use it.
-    - patchType: ApplyConfiguration
-      applyConfiguration:
-        expression: >-
-          Object{
-            metadata: Object.metadata{annotations: {'gputrace.dev/libkineto-conf':
-              object.metadata.?annotations[?'gputrace.dev/libkineto-conf'].orValue('ON_DEMAND_CONFIG_UPDATE_INTERVAL_SECS=1\n')}},
-            spec: Object.spec{containers: object.spec.containers.map(c, Object.spec.containers{
-              name: c.name,
-              env: variables.env
-                .filter(row, !c.?env.orValue([]).exists(e, e.name == row[0]) && !c.?volumeMounts.orValue([]).exists(m,
-                  m.mountPath == row[2] || (row[0] == 'KINETO_CONFIG' && m.mountPath == '/etc/libkineto.conf')))
-                .map(row, Object.spec.containers.env{name: row[0], value: row[1]}),
-              volumeMounts: [['gputrace-config', '/etc/gputrace'], ['gputrace-traces', '/var/gputrace']]
-                .filter(row, !c.?volumeMounts.orValue([]).exists(m, m.mountPath == row[1]))
-                .map(row, Object.spec.containers.volumeMounts{name: row[0], mountPath: row[1]})})}}
-    # An apply configuration cannot hold the atomic list of a downward-API volume.
+    # One JSON patch, so that a pod gets all of it or nothing. An apply configuration fails on a pod that repeats
+    # a variable or a port, as many do that an operator has added to.
     - patchType: JSONPatch
       jsonPatch:
         expression: >-
+          (has(object.metadata.annotations) ? [] : [JSONPatch{op: 'add', path: '/metadata/annotations', value: {}}]) + [
+            JSONPatch{op: 'add', path: '/metadata/annotations/gputrace.dev~1libkineto-conf',
+              value: variables.annotations[?'gputrace.dev/libkineto-conf'].orValue('ON_DEMAND_CONFIG_UPDATE_INTERVAL_SECS=1\n')},
+            JSONPatch{op: 'add', path: '/metadata/annotations/' + jsonpatch.escapeKey(variables.evictableKey),
+              value: variables.annotations[?variables.evictableKey].optMap(names, names + ',').orValue('') + 'gputrace-traces'}] +
+          {{- range list "env" "volumeMounts" }}
+          object.spec.containers.transformList(i, c, !has(c.{{ . }}),
+            JSONPatch{op: 'add', path: '/spec/containers/' + string(i) + '/{{ . }}', value: []}) +
+          {{- end }}
+          {{- range $name, $value := $env }}
+          object.spec.containers.transformList(i, c, !c.?env.orValue([]).exists(e, e.name == '{{ $name }}')
+            {{- with get $ownMounts $name }} && !c.?volumeMounts.orValue([]).exists(m, m.mountPath in {{ toJson . }}){{ end }},
+            JSONPatch{op: 'add', path: '/spec/containers/' + string(i) + '/env/-',
+              value: Object.spec.containers.env{name: '{{ $name }}', value: '{{ $value }}'}}) +
+          {{- end }}
+          {{- range $name, $path := dict "gputrace-config" "/etc/gputrace" "gputrace-traces" "/var/gputrace" }}
+          object.spec.containers.transformList(i, c, !c.?volumeMounts.orValue([]).exists(m, m.mountPath == '{{ $path }}'),
+            JSONPatch{op: 'add', path: '/spec/containers/' + string(i) + '/volumeMounts/-',
+              value: Object.spec.containers.volumeMounts{name: '{{ $name }}', mountPath: '{{ $path }}'}}) +
+          {{- end }}
           (has(object.spec.volumes) ? [] : [JSONPatch{op: 'add', path: '/spec/volumes', value: []}]) + [
             JSONPatch{op: 'add', path: '/spec/volumes/-', value: Object.spec.volumes{
               name: 'gputrace-traces', emptyDir: Object.spec.volumes.emptyDir{}}},

@@ -20,16 +20,24 @@ spec:
       labels:
         {{- include "gputrace.selector" "operator" | nindent 8 }}
         {{- include "gputrace.podLabels" . | nindent 8 }}
-      {{- with $own.podAnnotations }}
-      annotations: {{ toJson . }}
-      {{- end }}
+      annotations: {{ include "gputrace.podAnnotations" $own }}
     spec:
       serviceAccountName: gputrace-operator
+      {{- if $own.hostNetwork }}
+      {{- if has 10250 (list (int $own.port) (int $own.metricsPort)) }}
+      {{- fail "With operator.hostNetwork, the port 10250 is the kubelet's. Set operator.port and operator.metricsPort to ports that are free on the nodes." }}
+      {{- end }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       {{- include "gputrace.placement" (list . $own) | nindent 6 }}
       securityContext:
         runAsNonRoot: true
+        {{- /* OpenShift refuses a user outside the namespace's own range, and gives one from it. */}}
+        {{- if not (include "gputrace.isOpenShift" .) }}
         runAsUser: 65532
         runAsGroup: 65532
+        {{- end }}
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: operator
@@ -73,7 +81,7 @@ spec:
             {{- end }}
             {{- end }}
           env:
-            {{- include "gputrace.env" (list . (dict "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace" "POD_UID" "metadata.uid" "POD_IP" "status.podIP")) | trim | nindent 12 }}
+            {{- include "gputrace.env" (list . $own (dict) (dict "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace" "POD_UID" "metadata.uid" "POD_IP" "status.podIP")) | trim | nindent 12 }}
           ports:
             - {name: gateway, containerPort: {{ $own.port }}}
             - {name: metrics, containerPort: {{ $own.metricsPort }}}
@@ -82,7 +90,7 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
-          {{- if .Values.storage.secret }}
-          volumeMounts: {{- include "gputrace.storageMount" . | nindent 12 }}
-      volumes: {{- include "gputrace.storageVolume" . | nindent 8 }}
+          {{- if include "gputrace.storageSecret" (list . $own) }}
+          volumeMounts: {{- include "gputrace.storageMount" (list . $own) | nindent 12 }}
+      volumes: {{- include "gputrace.storageVolume" (list . $own) | nindent 8 }}
           {{- end }}

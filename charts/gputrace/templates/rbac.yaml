@@ -1,4 +1,5 @@
-{{- range $name := list "gputrace-operator" "gputrace-agent" }}
+{{- range $component := list "operator" "agent" }}
+{{- $name := print "gputrace-" $component }}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -6,7 +7,7 @@ metadata:
   name: {{ $name }}
   namespace: {{ $.Release.Namespace }}
   labels: {{- include "gputrace.labels" $ | nindent 4 }}
-  {{- with $.Values.storage.serviceAccountAnnotations }}
+  {{- with mergeOverwrite (dict) ($.Values.storage.serviceAccountAnnotations | default dict) ((get $.Values $component).serviceAccountAnnotations | default dict) }}
   annotations: {{ toJson . }}
   {{- end }}
 {{- range $kind := list "ClusterRole" "Role" }}
@@ -44,6 +45,9 @@ rules:
   # A namespace's uid tells it from an earlier one of the same name.
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  # For `doctor`, which says why a node has no agent, and why the label injects nothing.
+  - {apiGroups: [""], resources: [nodes], verbs: [list]}
+  - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingadmissionpolicies], resourceNames: [gputrace-inject], verbs: [get]}
   # The owners between a workload and its pods, and whether a workload is suspended.
   - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [get, list]}
   - {apiGroups: [batch], resources: [cronjobs, jobs], verbs: [get, list]}
@@ -67,6 +71,9 @@ rules:
   - {apiGroups: [gputrace.dev], resources: [gputraceoperators], verbs: [create, list, patch, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gputrace-operator], verbs: [get, patch, update]}
+  {{- if and (include "gputrace.isOpenShift" .) .Values.operator.hostNetwork }}
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [hostnetwork-v2], verbs: [use]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -89,3 +96,7 @@ metadata:
   labels: {{- include "gputrace.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [gputrace.dev], resources: [gputraceoperators], verbs: [list, watch]}
+  {{- if include "gputrace.isOpenShift" . }}
+  # No other built-in SCC allows hostPID together with added capabilities.
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
+  {{- end }}

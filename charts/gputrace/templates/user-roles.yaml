@@ -35,7 +35,7 @@ metadata:
   labels: {{- include "gputrace.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [gputrace.dev], resources: [gpunodes], verbs: [get, list, watch]}
-{{- if .Values.rbac.publicNodes }}
+{{- if and .Values.rbac.publicNodes (include "gputrace.subjects" .) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -43,6 +43,5 @@ metadata:
   name: gputrace-nodes
   labels: {{- include "gputrace.labels" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gputrace-nodes}
-subjects:
-  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+subjects: {{ include "gputrace.subjects" . }}
 {{- end }}

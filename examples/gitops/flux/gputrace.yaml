@@ -16,6 +16,8 @@ spec:
   chart:
     spec:
       chart: charts/gputrace
+      # By default, Flux would take a new commit only if it changed the chart's version.
+      reconcileStrategy: Revision
       sourceRef: {kind: GitRepository, name: gputrace}
   values:
     image: {repository: registry.example.com/gputrace}

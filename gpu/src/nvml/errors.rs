@@ -8,8 +8,8 @@ use nvml_wrapper::error::NvmlError;
 pub fn explain(error: &NvmlError) -> String {
     match error {
         NvmlError::LibloadingError(cause) => format!(
-            "NVML cannot be loaded ({}); on a node with NVIDIA GPUs, set gpu.runtimeClassName or \
-             gpu.driverDir",
+            "NVML cannot be loaded ({}); on a node with NVIDIA GPUs, set gpu.runtimeClassName with the GPU Operator, \
+             gpu.useDefaultRuntime on EKS and AKS, or gpu.driverDir on GKE",
             cause.source().unwrap_or(cause)
         ),
         NvmlError::DriverNotLoaded => {

@@ -37,7 +37,7 @@ pub struct Session {
 impl Session {
     /// Loads and starts NVML. The error is the cause and its remedy.
     pub fn open(library: &Path, driver_dir: Option<&Path>) -> Result<Self, String> {
-        let path = locate(library, driver_dir);
+        let path = locate(library, driver_dir, Path::new("/"));
         let nvml = Nvml::builder().lib_path(path.as_os_str()).init().map_err(|error| explain(&error))?;
         let count = nvml.device_count().map_err(|error| explain(&error))?.min(MAX_GPUS);
         if count == 0 {
@@ -85,15 +85,34 @@ impl Session {
 }
 
 /// Finds NVML's file. We search the driver's folder ourselves, because the loader never looks again at a folder that
-/// was missing once, and the driver may come after the agent.
-fn locate(library: &Path, driver_dir: Option<&Path>) -> PathBuf {
+/// was missing once, and the driver may come after the agent. We search the agent's own root too, because an image with
+/// no loader's cache would miss what NVIDIA's runtime mounts into `/usr/lib64`.
+fn locate(library: &Path, driver_dir: Option<&Path>, own_root: &Path) -> PathBuf {
     let debian = format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH);
     // The GPU Operator mounts the driver container's root at `driver` in its folder.
     let roots = driver_dir.into_iter().flat_map(|dir| [dir.into(), dir.join("driver")]);
     roots
+        .chain([own_root.into()])
         .flat_map(|root: PathBuf| {
             ["lib64", "usr/lib64", &debian, ""].map(|folder| root.join(folder).join(library))
         })
         .find(|path| path.is_file())
         .unwrap_or_else(|| library.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_library_is_found_in_the_drivers_folder_and_else_where_the_runtime_mounts_it() {
+        let (root, library) = (tempfile::tempdir().unwrap(), Path::new("libnvidia-ml.so.1"));
+        let driver = root.path().join("mounted");
+        assert_eq!(locate(library, Some(&driver), root.path()), library, "left to the loader");
+        for folder in ["usr/lib64", "mounted/lib64"].map(|folder| root.path().join(folder)) {
+            std::fs::create_dir_all(&folder).unwrap();
+            std::fs::write(folder.join(library), "").unwrap();
+            assert_eq!(locate(library, Some(&driver), root.path()), folder.join(library));
+        }
+    }
 }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use crate::daemon::responder::{Responder, Served};
 use crate::daemon::socket::Socket;
 use crate::host::namespace::{NetworkId, within};
-use crate::host::process;
+use crate::host::{process, selinux};
 use crate::pods::Pods;
 
 /// A client that found no daemon backs off for up to 5 s, and may then wait 5 s for its next poll.
@@ -115,7 +115,16 @@ impl Networks {
     }
 
     fn serve(&self, pid: HostPid) -> io::Result<Served> {
-        let served = self.responder.serve(within(pid, "net", || Socket::bind(None))?)?;
+        // The node's own network is shared by processes of many labels.
+        let is_pods_own = self.pods.owner_of(pid).is_some_and(|owner| owner.pod().is_some());
+        let bind = || Socket::bind(None);
+        let socket =
+            within(
+                pid,
+                "net",
+                || if is_pods_own { selinux::with_socket_label_of(pid, bind) } else { bind() },
+            )?;
+        let served = self.responder.serve(socket)?;
         tracing::info!(%pid, "answering polls in this process's network namespace");
         Ok(served)
     }

@@ -12,6 +12,7 @@ pub mod namespace;
 pub mod notifier;
 pub mod process;
 pub mod pytorch;
+pub mod selinux;
 pub mod space;
 pub mod throttling;
 pub mod watchdog;

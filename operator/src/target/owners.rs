@@ -253,8 +253,31 @@ pub fn outcome(workload: &Value) -> Option<Result<(), String>> {
     conditions.map(|condition| (&condition["type"], &condition["message"])).chain(others).find_map(
         |(state, why)| match state.as_str()? {
             "Complete" | "Completed" | "Succeeded" => Some(Ok(())),
-            "Failed" => Some(Err(why.as_str().unwrap_or("it gives no cause").to_owned())),
+            "Failed" | "ValidationFailed" => {
+                Some(Err(why.as_str().unwrap_or("it gives no cause").to_owned()))
+            }
+            stopped @ ("Aborted" | "Terminated") => {
+                Some(Err(why.as_str().map_or_else(|| format!("its phase is {stopped}"), str::to_owned)))
+            }
             _ => None,
         },
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn every_last_state_of_volcano_and_ray_is_an_end() {
+        let volcano = |phase| outcome(&json!({"status": {"state": {"phase": phase}}}));
+        assert_eq!(volcano("Completed"), Some(Ok(())));
+        assert_eq!(volcano("Aborted"), Some(Err("its phase is Aborted".into())));
+        assert_eq!(volcano("Terminated"), Some(Err("its phase is Terminated".into())));
+        assert_eq!(["Running", "Restarting", "Aborting"].map(volcano), [None, None, None]);
+        let ray = json!({"status": {"jobDeploymentStatus": "ValidationFailed", "message": "no entrypoint"}});
+        assert_eq!(outcome(&ray), Some(Err("no entrypoint".into())));
+    }
 }
