@@ -4,7 +4,7 @@
 #   control-plane.sh DIR CMD...
 #
 # CMD gets KUBECONFIG, and kubectl and helm on its PATH. DIR is made anew, and keeps the logs.
-# There is no controller manager, so nothing is garbage collected.
+# There is no controller manager, so nothing is garbage collected. As on OpenShift, owner references need rights.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
@@ -27,6 +27,8 @@ print(*(s.getsockname()[1] for s in sockets))')
 token=$(openssl rand -hex 16)
 echo "$token,admin,admin,system:masters" >"$LOGS/tokens.csv"
 openssl ecparam -name prime256v1 -genkey -noout -out "$LOGS/service-account.key"
+openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=clients \
+    -keyout "$LOGS/clients.key" -out "$LOGS/clients.crt" 2>/dev/null
 cat >"$KUBECONFIG" <<END
 apiVersion: v1
 kind: Config
@@ -42,7 +44,8 @@ start etcd etcd --data-dir "$LOGS/etcd" --logger zap --listen-client-urls "$etcd
 start apiserver env GOGC=400 kube-apiserver --etcd-servers "$etcd" --cert-dir "$LOGS" --secure-port "$api_port" \
     --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --endpoint-reconciler-type none \
     --service-cluster-ip-range 10.78.0.0/24 --token-auth-file "$LOGS/tokens.csv" --authorization-mode RBAC \
-    --disable-admission-plugins ServiceAccount \
+    --client-ca-file "$LOGS/clients.crt" --allow-privileged \
+    --disable-admission-plugins ServiceAccount --enable-admission-plugins OwnerReferencesPermissionEnforcement \
     --feature-gates MutatingAdmissionPolicy=true --runtime-config admissionregistration.k8s.io/v1beta1=true \
     --service-account-issuer https://kubernetes.default.svc \
     --service-account-key-file "$LOGS/service-account.key" \

@@ -4,7 +4,7 @@
 #
 #   dist.sh [plugin | standalone | rest]    the default is all. `rest` takes in every archive that is in dist/.
 #
-# IMAGE is the image's repository, and RELEASE_URL the address under which dist/ will be served.
+# IMAGE is the image's repository, HOME_URL the project's page, and RELEASE_URL the address under which dist/ will be served.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
@@ -12,7 +12,8 @@ cd "$ROOT"
 
 VERSION=$(sed -n 's/^appVersion: //p' charts/gputrace/Chart.yaml)
 IMAGE=${IMAGE:-localhost/gputrace}
-RELEASE_URL=${RELEASE_URL:-https://example.com/gputrace/v$VERSION}
+HOME_URL=${HOME_URL:-https://example.com/gputrace}
+RELEASE_URL=${RELEASE_URL:-$HOME_URL/v$VERSION}
 DIST=${DIST:-$ROOT/dist}
 PROFILE=${GPUTRACE_PROFILE:-release}
 PLATFORM=$(uname -s | tr '[:upper:]' '[:lower:]')_$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
@@ -53,12 +54,14 @@ metadata:
   name: gputrace
 spec:
   version: v$VERSION
-  homepage: $RELEASE_URL
+  homepage: $HOME_URL
   shortDescription: Trace running PyTorch jobs
   description: |
     Takes on-demand GPU traces of PyTorch jobs, downloads them, and says why a job is slow.
   caveats: |
     The cluster needs gputrace's operator and agents. Check with: kubectl gputrace doctor
+    For tab completion, save the output of \`kubectl gputrace completion\` as a program
+    named kubectl_complete-gputrace on your PATH.
   platforms:
 END
     for archive in "$DIST/kubectl-gputrace_v${VERSION}_"*.tar.gz; do
@@ -72,6 +75,11 @@ END
     done
 }
 
+render_injection() {
+    helm template gputrace "$WORK/chart" --namespace gputrace --show-only templates/injection.yaml \
+        --api-versions "admissionregistration.k8s.io/$1/MutatingAdmissionPolicy"
+}
+
 dist_rest() {
     scripts/install.sh control-plane
     PATH=$DEV/control-plane/bin:$PATH
@@ -82,9 +90,9 @@ dist_rest() {
     helm package "$WORK/chart" --destination "$DIST" >/dev/null
     { cat examples/gitops/namespace.yaml && helm template gputrace "$WORK/chart" --namespace gputrace; } |
         grep -v 'app.kubernetes.io/managed-by: Helm' >"$DIST/install.yaml"
-    # Not every cluster has this API.
-    helm template gputrace "$WORK/chart" --namespace gputrace --show-only templates/injection.yaml \
-        --api-versions admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy >"$DIST/injection.yaml"
+    # Kubernetes serves v1 from 1.36. Earlier releases serve v1beta1 behind a feature gate, or nothing.
+    render_injection v1 >"$DIST/injection.yaml"
+    render_injection v1beta1 >"$DIST/injection-v1beta1.yaml"
 }
 
 case ${1-} in

@@ -5,7 +5,7 @@ set -euo pipefail
 source "$(dirname "$0")/lib.sh"
 cd "$ROOT"
 
-scripts/install.sh lint control-plane pytorch
+scripts/install.sh lint control-plane helm3 pytorch
 PATH=$DEV/venv/bin:$DEV/actionlint/bin:$DEV/control-plane/bin:$PATH
 set -x
 cargo fmt --all --check
@@ -15,7 +15,7 @@ for targets in --all-targets '--test=*'; do
 done
 shellcheck --external-sources .ci/run scripts/*.sh scripts/cluster/*.sh
 actionlint
-helm lint --strict charts/gputrace examples/trace-chart
+for helm in helm "$DEV/helm3/bin/helm"; do "$helm" lint --strict charts/gputrace examples/trace-chart; done
 ruff check .
 ruff format --check .
 python3 -B scripts/import_cycles_test.py

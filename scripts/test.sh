@@ -56,7 +56,7 @@ suite_standalone() {
 }
 
 suite_api-server() {
-    scripts/install.sh control-plane lua
+    scripts/install.sh control-plane helm3 lua
     has_browser || set -- --skip dashboard:: "$@"
     build
     local program
@@ -64,9 +64,9 @@ suite_api-server() {
     scripts/control-plane.sh "$DEV/api-server" "$0" _with-operator "$program" "$@"
 }
 
-# Installs the chart, and writes $LOGS/operator.kubeconfig, which has the operator's rights and no others.
+# install_chart HELM: installs the chart, and writes $LOGS/operator.kubeconfig, which has the operator's rights and no others.
 install_chart() {
-    helm install gputrace charts/gputrace --namespace gputrace --create-namespace >/dev/null
+    "$1" install gputrace charts/gputrace --namespace gputrace --create-namespace >/dev/null
     kubectl wait --for=condition=Established --filename crds >/dev/null
     sed "s/token: \"[^\"]*/token: \"$(kubectl create token gputrace-operator --namespace gputrace)/" \
         "$KUBECONFIG" >"$LOGS/operator.kubeconfig"
@@ -74,7 +74,7 @@ install_chart() {
 
 suite__with-operator() {
     LOGS=$DEV/api-server
-    install_chart
+    install_chart helm
     start operator env KUBECONFIG="$LOGS/operator.kubeconfig" \
         "$BUILD/gputrace-operator" --namespace gputrace --name first --metrics-port 0
     PATH=$DEV/lua/bin:$BUILD:$PATH GPUTRACE_TEST_KUBECONFIG=$KUBECONFIG "$@" --test-threads 6
@@ -83,7 +83,7 @@ suite__with-operator() {
 # Without a filter it leaves out the tests in long::.
 suite_operator-sim() {
     need curl curl
-    scripts/install.sh control-plane s3
+    scripts/install.sh control-plane helm3 s3
     [[ -n ${GPUTRACE_TEST_OPERATOR-} ]] || build
     local program
     program=$(suite_program operator_sim)
@@ -98,7 +98,7 @@ suite_fleet() {
         skip "the tests of large requests" "only root can give them a network of their own"
         return
     fi
-    scripts/install.sh control-plane s3 browser
+    scripts/install.sh control-plane helm3 s3 browser
     build
     local program
     program=$(suite_program operator_sim)
@@ -121,7 +121,8 @@ start_s3() {
 suite__with-chart() {
     LOGS=$(dirname "$KUBECONFIG")
     start_s3
-    install_chart
+    # The other suites install with Helm 4.
+    install_chart "$DEV/helm3/bin/helm"
     PATH=$BUILD:$PATH GPUTRACE_TEST_KUBECONFIG=$KUBECONFIG GPUTRACE_TEST_OPERATOR_KUBECONFIG=$LOGS/operator.kubeconfig \
         "$@"
 }
@@ -224,6 +225,7 @@ suite_long() {
         set -- long::
     fi
     has_cluster || return "$status"
+    scripts/install.sh azurite helm3
     scripts/previous-release.sh
     export GPUTRACE_TEST_PREVIOUS=$DEV/previous
     timed "cluster tests" "$SELF" cluster "$@" || status=1
@@ -251,7 +253,7 @@ run_unit_tests() {
 
 run_all() {
     # No two lanes may install at one time.
-    scripts/install.sh control-plane pytorch lua viewers
+    scripts/install.sh control-plane helm3 pytorch lua viewers
     ! command -v apt-get >/dev/null || scripts/install.sh prometheus
     has_browser >/dev/null || true
     build

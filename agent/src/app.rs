@@ -176,6 +176,7 @@ fn assemble_server(
     Server {
         node: name.to_owned(),
         surveyor: Surveyor {
+            node: name.to_owned(),
             census: Arc::clone(&node.census),
             captures: Arc::clone(&node.captures),
             base_config: Arc::clone(&node.base_config),

@@ -1,7 +1,6 @@
 //! Answers the operator's questions about processes.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use gputrace_node::capture::inspection;
 use gputrace_node::capture::kineto::preflight::checks::{Preflight, Rehearsal};
@@ -17,17 +16,15 @@ use gputrace_protocol::{
 use gputrace_service::Bucket;
 use jiff::Timestamp;
 use tokio::runtime::Handle;
-use tokio::time::timeout;
 
 use crate::runs::paces::Paces;
-
-const BUCKET_PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Its methods block, so call them on one of the runtime's blocking threads.
 ///
 /// The census and the preflight may wait for three looks in turn, which is all that a call has time for.
 /// So whatever else may hang is begun before the preflight, and waited for after it.
 pub struct Surveyor {
+    pub node: String,
     pub census: Arc<Census>,
     pub captures: Arc<Captures>,
     pub base_config: Arc<BaseConfig>,
@@ -85,8 +82,10 @@ impl Surveyor {
     /// Lists every process that polls, and what a request for them would meet, for `ps` and `doctor`.
     pub fn list(&self, ProcessListRequest { question, rehearse }: &ProcessListRequest) -> ProcessList {
         let runtime = Handle::current();
-        let bucket_probe =
-            self.bucket.clone().filter(|_| *rehearse).map(|bucket| runtime.spawn(probe(bucket)));
+        let bucket_trial = self.bucket.clone().filter(|_| *rehearse).map(|bucket| {
+            let node = self.node.clone();
+            runtime.spawn(async move { bucket.try_as_agent(&node).await.err() })
+        });
         let groups = self.census.take(&self.census.scan(), question);
         let builds = software::builds(&groups, &self.census.watchdog);
         let contents = software::contents(&groups, &self.census.watchdog);
@@ -101,8 +100,8 @@ impl Surveyor {
             choice.problems.into_iter().partition(|problem| problem.passing);
         let missing = |problem: Problem| Missing::new(&problem.pod, "", problem.failure);
         let builds = builds.wait();
-        let bucket_error = bucket_probe
-            .and_then(|probe| runtime.block_on(probe).unwrap_or_else(|error| Some(error.to_string())));
+        let bucket_error = bucket_trial
+            .and_then(|trial| runtime.block_on(trial).unwrap_or_else(|error| Some(error.to_string())));
         let check = AgentCheck {
             version: gputrace_service::VERSION.to_owned(),
             bucket_error,
@@ -117,13 +116,5 @@ impl Surveyor {
             contents: contents.wait(),
             agents: vec![check],
         }
-    }
-}
-
-/// Writes an empty object, always the same one. Gives the error, if there is one.
-async fn probe(bucket: Bucket) -> Option<String> {
-    match timeout(BUCKET_PROBE_TIMEOUT, bucket.put(".probe", Vec::new())).await {
-        Ok(written) => written.err().map(|error| error.to_string()),
-        Err(_) => Some("it did not answer in time".to_owned()),
     }
 }

@@ -50,6 +50,23 @@ pub struct About {
     pub refusal: Option<Failure>,
     /// The bucket's URL, if there is one.
     pub bucket: Option<String>,
-    /// Why the operator cannot read it.
+    /// The first step in it that the operator cannot take, and why.
     pub bucket_error: Option<String>,
+}
+
+/// What `doctor` checks of the nodes, and of the label in one namespace. Each fault has its cause and remedy.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Installation {
+    /// The nodes that have GPUs.
+    pub gpu_nodes: usize,
+    /// Why some of them, or of the target's nodes, have no ready agent.
+    pub agent_faults: Vec<String>,
+    pub nodes_with_nvml: usize,
+    /// Why the agents of nodes with NVIDIA GPUs have no NVML.
+    pub nvml_faults: Vec<String>,
+    /// The live pods that carry the label, or whose namespace does, and that have what it injects.
+    pub injected_pods: usize,
+    /// Why the label does nothing where it is set.
+    pub label_faults: Vec<String>,
 }

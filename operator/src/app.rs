@@ -110,6 +110,7 @@ impl Replica {
             .with_context(|| format!("cannot listen on {address:?}; see --gateway-ip and --gateway-port"))?;
         let gateway = Gateway::new(
             client.clone(),
+            settings.namespace.clone(),
             Arc::clone(&resolver),
             files.clone(),
             settings.policy.clone(),

@@ -43,7 +43,7 @@ pub struct ProcessList {
 pub struct AgentCheck {
     pub node: String,
     pub version: String,
-    /// Why it cannot write to the bucket.
+    /// The first step of an upload that the bucket refuses it, and why.
     pub bucket_error: Option<String>,
 }
 

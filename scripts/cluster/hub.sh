@@ -27,7 +27,7 @@ hub_main() {
         --bind-address "$HUB_IP" --advertise-address "$HUB_IP" --service-cluster-ip-range "$SERVICE_CIDR" \
         --tls-cert-file "$PKI/apiserver.crt" --tls-private-key-file "$PKI/apiserver.key" \
         --client-ca-file "$PKI/ca.crt" --authorization-mode Node,RBAC --allow-privileged \
-        --enable-admission-plugins NodeRestriction,PodSecurity \
+        --enable-admission-plugins NodeRestriction,PodSecurity,OwnerReferencesPermissionEnforcement \
         --feature-gates MutatingAdmissionPolicy=true --runtime-config admissionregistration.k8s.io/v1beta1=true \
         --service-account-issuer https://kubernetes.default.svc \
         --service-account-key-file "$PKI/service-account.key" \

@@ -18,7 +18,7 @@ use object_store::{
     ClientConfigKey, GetOptions, GetRange, MultipartUpload, ObjectStore, ObjectStoreExt, RetryConfig,
 };
 use tokio::fs::File;
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncRead, AsyncReadExt};
 
 /// S3 takes 10,000 parts of 5 MiB or more. With two in flight, an upload holds 16 MiB.
 const PART_BYTES: u64 = 8 << 20;
@@ -138,19 +138,34 @@ impl Bucket {
 
     /// Uploads a file, and returns once the store shows the whole object. Until then it shows none.
     pub async fn upload(&self, key: &str, source: &FilePath) -> Result<(), BucketError> {
-        let (store, path) = self.locate(key)?;
         let mut file = File::open(source).await?;
         let size = file.metadata().await?.len();
         if size <= PART_BYTES {
             self.put(key, next_part(&mut file, size).await?).await?;
         } else {
-            let mut upload = store.put_multipart(&path).await?;
-            if let Err(error) = send_parts(&mut *upload, &mut file, size).await {
-                // A store that is down keeps the parts until its own rule removes them.
-                let _ = upload.abort().await;
-                return Err(error);
-            }
+            self.put_in_parts(key, &mut file, size).await?;
         }
+        self.check_size(key, size).await
+    }
+
+    pub(crate) async fn put_in_parts(
+        &self,
+        key: &str,
+        source: &mut (impl AsyncRead + Unpin),
+        size: u64,
+    ) -> Result<(), BucketError> {
+        let (store, path) = self.locate(key)?;
+        let mut upload = store.put_multipart(&path).await?;
+        let sent = send_parts(&mut *upload, source, size).await;
+        if sent.is_err() {
+            // A store that is down keeps the parts until its own rule removes them.
+            let _ = upload.abort().await;
+        }
+        sent
+    }
+
+    pub(crate) async fn check_size(&self, key: &str, size: u64) -> Result<(), BucketError> {
+        let (store, path) = self.locate(key)?;
         let stored = store.head(&path).await?.size;
         if stored == size {
             Ok(())
@@ -237,12 +252,16 @@ fn connect(url: &str) -> Result<Arc<dyn ObjectStore>, BucketError> {
     })
 }
 
-async fn next_part(file: &mut File, size: u64) -> std::io::Result<Vec<u8>> {
+async fn next_part(file: &mut (impl AsyncRead + Unpin), size: u64) -> std::io::Result<Vec<u8>> {
     let mut part = vec![0; size.try_into().map_err(std::io::Error::other)?];
     file.read_exact(&mut part).await.map(|_| part)
 }
 
-async fn send_parts(upload: &mut dyn MultipartUpload, file: &mut File, size: u64) -> Result<(), BucketError> {
+async fn send_parts(
+    upload: &mut dyn MultipartUpload,
+    file: &mut (impl AsyncRead + Unpin),
+    size: u64,
+) -> Result<(), BucketError> {
     let mut flying = FuturesUnordered::new();
     for part in 0..size.div_ceil(PART_BYTES) {
         if part >= PARTS_IN_FLIGHT {

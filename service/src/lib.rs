@@ -1,6 +1,7 @@
 //! What the operator and the agent both need to run as a service.
 
 mod bucket;
+mod bucket_trial;
 mod https;
 mod lifecycle;
 mod probes;

@@ -65,6 +65,11 @@ pub fn helm(words: &str) -> Program {
     client("helm", words)
 }
 
+/// `helm` is Helm 4.
+pub fn helm3(words: &str) -> Program {
+    client(repository().join(".dev/helm3/bin/helm").to_str().unwrap(), words)
+}
+
 pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().to_owned()
 }

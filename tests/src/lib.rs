@@ -15,7 +15,7 @@ mod sandbox;
 mod status;
 pub mod stuck;
 
-pub use command::{Background, OnDrop, Program, helm, kubectl, program, repository, skip, until};
+pub use command::{Background, OnDrop, Program, helm, helm3, kubectl, program, repository, skip, until};
 pub use json::merged;
 pub use sandbox::Sandbox;
 pub use status::{Status, assert_failed, traces, warnings};

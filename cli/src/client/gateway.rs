@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
-use gputrace_api::gateway::{SERVICE, WorkerPage};
+use gputrace_api::gateway::{Installation, SERVICE, WorkerPage};
 use gputrace_api::{GpuNode, GpuTraceTicket, Target, ticket};
 use gputrace_protocol::calls::MAX_BODY;
 use gputrace_protocol::pace::StepHistory;
@@ -110,6 +110,11 @@ impl Gateway {
         self.json(&format!("processes?{}&rehearse=true", target_query(target)?)).await
     }
 
+    /// Has the operator check the label, and the agents of the GPU nodes and of the target's nodes.
+    pub async fn installation(&self, target: &Target) -> anyhow::Result<Installation> {
+        self.json(&format!("installation?{}", target_query(target)?)).await
+    }
+
     /// Reads the live figures of a target's workers.
     pub async fn live(&self, target: &Target) -> anyhow::Result<Live> {
         self.json(&format!("live?{}", target_query(target)?)).await
@@ -191,13 +196,14 @@ impl Gateway {
             }
             403 => format!(
                 "If gputrace is not in the namespace {home}, name it with --gputrace-namespace. Otherwise ask an \
-                 administrator for the Role gputrace-gateway there."
+                 administrator to add you to the chart value rbac.subjects, or for the Role gputrace-gateway there."
             ),
             404 => format!(
                 "Check its pods with `kubectl -n {home} get pods`, or name its namespace with --gputrace-namespace."
             ),
             _ => format!(
-                "Check its pods with `kubectl -n {home} get pods`, and that the API server may reach operator.port."
+                "Check its pods with `kubectl -n {home} get pods`, and that the API server may reach operator.port. \
+                 If it cannot reach pods at all, as on EKS with an overlay network, set operator.hostNetwork."
             ),
         };
         Err(Refusal::new(

@@ -4,14 +4,10 @@ use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use console::style;
-use gputrace_api::gateway::About;
-use gputrace_api::{GpuTraceRequest, GpuTraceTicket, Target};
+use gputrace_api::gateway::{About, Installation};
+use gputrace_api::{GpuTraceRequest, Target};
 use gputrace_protocol::{ProcessList, Reason};
-use k8s_openapi::api::authorization::v1::{
-    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
-};
-use kube::api::PostParams;
-use kube::{Api, Resource};
+use kube::Resource;
 use serde::Serialize;
 use strum::IntoEnumIterator;
 
@@ -19,6 +15,7 @@ use super::ps;
 use crate::client::cluster::{Cluster, ClusterFlags, call};
 use crate::client::gateway::Gateway;
 use crate::client::refusal::Refusal;
+use crate::client::rights::Right;
 use crate::output::{Output, counted, describe_missing, exit_code, explain, printable};
 use crate::target::TargetFlags;
 
@@ -59,6 +56,11 @@ enum Link {
     #[strum(serialize = "CUPTI")]
     Cupti,
     Storage,
+    #[strum(serialize = "GPU nodes")]
+    GpuNodes,
+    #[strum(serialize = "NVML")]
+    Nvml,
+    Label,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -158,7 +160,32 @@ impl Checks {
             format!("answers in the namespace {}", gateway.installed_in),
         )?;
         self.judge_all(&about, &found, target);
+        match gateway.installation(target).await {
+            Ok(installation) => self.judge_installation(installation),
+            // An earlier operator lacks the route.
+            Err(error) if Refusal::code_of(&error) == Some(404) => {}
+            Err(error) => {
+                let fault = format!("The nodes and the label were not checked: {}", explain(&error));
+                self.judge(Link::GpuNodes, State::Warning, vec![fault], None);
+            }
+        }
         Some(())
+    }
+
+    /// These are only warnings: whatever keeps the target itself from a trace breaks an earlier link.
+    fn judge_installation(&mut self, found: Installation) {
+        let if_any = |count, before, noun| (count > 0).then(|| format!("{before} {}", counted(count, noun)));
+        for (link, faults, fine) in [
+            (
+                Link::GpuNodes,
+                found.agent_faults,
+                if_any(found.gpu_nodes, "agents run on all of them:", "node"),
+            ),
+            (Link::Nvml, found.nvml_faults, if_any(found.nodes_with_nvml, "works on", "node")),
+            (Link::Label, found.label_faults, if_any(found.injected_pods, "injected into", "pod")),
+        ] {
+            self.judge(link, State::Warning, faults, fine);
+        }
     }
 
     /// Judges the links behind the operator, from its answers.
@@ -228,11 +255,11 @@ impl Checks {
         );
 
         let bucket = about.bucket.as_deref();
-        let errors = (about.bucket_error.iter().map(|error| ("The operator cannot read".to_owned(), error)))
+        let errors = (about.bucket_error.iter().map(|error| ("The operator cannot use".to_owned(), error)))
             .chain(found.agents.iter().filter_map(|a| {
                 Some((format!("The agent on {} cannot write to", a.node), a.bucket_error.as_ref()?))
             }));
-        let remedy = "Check the chart values under `storage`. Traces stay on their nodes meanwhile.";
+        let remedy = "Check the chart values under `storage`, and the permissions that docs/storage.md lists. Traces stay on their nodes meanwhile.";
         let errors =
             errors.map(|(who, error)| format!("{who} {}: {error}. {remedy}", bucket.unwrap_or_default()));
         self.judge(
@@ -277,25 +304,12 @@ async fn check_crds(cluster: &Cluster) -> anyhow::Result<()> {
 
 /// Checks that the user may trace and download in the namespace.
 async fn check_rights(cluster: &Cluster) -> anyhow::Result<()> {
-    let (requests, tickets) = (GpuTraceRequest::plural(&()), GpuTraceTicket::plural(&()));
     let mut denied = Vec::new();
-    for (verb, resource) in [("create", &requests), ("watch", &requests), ("create", &tickets)] {
-        let attributes = ResourceAttributes {
-            namespace: Some(cluster.namespace.clone()),
-            group: Some(GpuTraceRequest::group(&()).into()),
-            resource: Some(resource.to_string()),
-            verb: Some(verb.into()),
-            ..ResourceAttributes::default()
-        };
-        let spec = SelfSubjectAccessReviewSpec {
-            resource_attributes: Some(attributes),
-            ..SelfSubjectAccessReviewSpec::default()
-        };
-        let question = SelfSubjectAccessReview { spec, ..SelfSubjectAccessReview::default() };
-        let answer = call(Api::all(cluster.client.clone()).create(&PostParams::default(), &question)).await?;
-        denied.extend(
-            (!answer.status.is_some_and(|status| status.allowed)).then(|| format!("{verb} {resource}")),
-        );
+    for right in [Right::Trace, Right::Follow, Right::Download] {
+        if !right.is_held(&cluster.client, &cluster.namespace).await? {
+            let (verb, resource) = right.rule();
+            denied.push(format!("{verb} {resource}"));
+        }
     }
     let (denied, namespace) = (denied.join(", "), &cluster.namespace);
     let fix =

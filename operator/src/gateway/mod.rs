@@ -1,6 +1,7 @@
 //! The users' way to traces and processes. Every replica serves it, behind the API server's proxy.
 
 mod downloads;
+mod installation;
 mod live;
 mod outliers;
 mod process_list;

@@ -1,11 +1,9 @@
 //! From a caller's URL to its answer. `docs/storage.md` lists the routes.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::TryStreamExt;
-use gputrace_api::gateway::About;
-use gputrace_api::{GpuTraceRequestSpec, ticket};
+use gputrace_api::gateway::{About, Installation};
+use gputrace_api::{GpuTraceRequestSpec, Target, ticket};
 use gputrace_protocol::storage::{Fetch, FileKey, MAX_NAME, Place, StoredFolder, is_name};
 use gputrace_service::Bucket;
 use http::{HeaderMap, StatusCode};
@@ -18,6 +16,7 @@ use warp::reply::{self, Response};
 use warp::{Filter, Reply};
 
 use super::downloads::{self, DownloadLimits};
+use super::installation::Examiner;
 use super::live::{GpuScope, read_live};
 use super::process_list::{Checks, list_processes};
 use super::refusal::Refusal;
@@ -31,12 +30,12 @@ use crate::target::Resolver;
 
 /// The most calls at once that are not downloads. Each may ask every agent.
 const MAX_INQUIRIES: usize = 16;
-const BUCKET_PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Gateway {
     resolver: Arc<Resolver>,
     agents: Arc<Agents>,
     bucket: Option<Bucket>,
+    examiner: Examiner,
     files: NamespaceFiles,
     policy: Policy,
     tickets: Arc<Tickets>,
@@ -58,8 +57,10 @@ struct Query {
 }
 
 impl Gateway {
+    /// `home` is gputrace's own namespace.
     pub fn new(
         client: Client,
+        home: String,
         resolver: Arc<Resolver>,
         files: Files,
         policy: Policy,
@@ -69,6 +70,7 @@ impl Gateway {
             resolver,
             agents: Arc::clone(&files.agents),
             bucket: files.bucket.clone(),
+            examiner: Examiner { client: client.clone(), home, gpu_nodes: files.agents.nodes().clone() },
             files: NamespaceFiles::new(files, client),
             policy,
             tickets,
@@ -117,6 +119,7 @@ impl Gateway {
         let (resolver, agents, target) = (&self.resolver, &self.agents, &target.unwrap_or_default());
         let answer = match *route {
             ["about"] => reply::json(&self.about(namespace).await),
+            ["installation"] => reply::json(&self.installation(namespace, target).await?),
             ["kept", name] => reply::json(&self.kept(&caller, name).await?),
             ["stored"] => reply::json(&self.files.of_deleted_requests(&caller.namespace).await?),
             ["steps"] => reply::json(&read_steps(resolver, agents, namespace, target).await?),
@@ -169,6 +172,11 @@ impl Gateway {
         }
     }
 
+    async fn installation(&self, namespace: &str, target: &Target) -> anyhow::Result<Installation> {
+        let nodes = self.resolver.resolve_all(namespace, target).await?.nodes.into_keys().collect();
+        Ok(self.examiner.examine(namespace, &nodes).await?)
+    }
+
     async fn about(&self, namespace: &str) -> About {
         let mut about = About {
             version: gputrace_service::VERSION.to_owned(),
@@ -177,11 +185,7 @@ impl Gateway {
         };
         if let Some(bucket) = &self.bucket {
             about.bucket = Some(bucket.url().to_owned());
-            about.bucket_error =
-                match tokio::time::timeout(BUCKET_PROBE_TIMEOUT, bucket.list(namespace).try_next()).await {
-                    Ok(listed) => listed.err().map(|error| error.to_string()),
-                    Err(_) => Some("it did not answer in time".to_owned()),
-                };
+            about.bucket_error = bucket.try_as_operator().await.err();
         }
         about
     }

@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use serde_json::{Value, json};
 
 use super::node::{nodes, setting};
-use crate::command::{Program, helm, kubectl};
+use crate::command::{Program, helm, helm3, kubectl};
 use crate::json::merged;
 
 pub const NAMESPACE: &str = "gputrace";
@@ -47,6 +47,12 @@ pub fn chart_values(values: Value) -> Value {
 pub fn helm_release(words: &str) -> Program {
     *installed() = None;
     helm(words).args(["--namespace", NAMESPACE])
+}
+
+/// The same with Helm 3.
+pub fn helm3_release(words: &str) -> Program {
+    *installed() = None;
+    helm3(words).args(["--namespace", NAMESPACE])
 }
 
 /// Edits the agents' `DaemonSet`, until the next `install`.

@@ -8,7 +8,9 @@ mod steps;
 mod trace;
 mod trainer;
 
-pub use chart::{NAMESPACE, chart_values, helm_release, install, patch_agents, until_rolled_out};
+pub use chart::{
+    NAMESPACE, chart_values, helm_release, helm3_release, install, patch_agents, until_rolled_out,
+};
 pub use forked::ForkedJob;
 pub(crate) use node::TOOLS;
 pub use node::{lab, nodes, on_node, pytorch_image, setting};

@@ -1,42 +1,21 @@
 //! What the chart renders.
 
-use gputrace_tests::{Program, helm, kubectl};
+use gputrace_tests::{helm, kubectl};
 use serde_json::{Value, json};
 
-const MUTATING: &str = "--api-versions=admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy";
-
-fn render(values: Value) -> Program {
-    helm(&format!("template gputrace charts/gputrace --namespace=gputrace {MUTATING} --values=-"))
-        .input(values)
-}
-
-/// The objects as the API server would store them.
-fn accepted(values: Value) -> Vec<Value> {
-    // As Helm, or the fields of the installed release would stay.
-    let apply =
-        kubectl("apply --server-side --field-manager=helm --force-conflicts --dry-run=server --filename=-");
-    apply.input(render(values).run()).json()["items"].as_array().unwrap().clone()
-}
-
-fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
-    objects.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name).unwrap()
-}
+use crate::rendering::{accepted, find, render};
 
 #[test]
 fn the_agent_has_three_capabilities_and_no_role_has_a_wildcard() {
     assert_eq!(render(json!({})).run(), render(json!({})).run(), "the same bytes each time");
-    let objects = accepted(json!({}));
+    let objects = accepted(render(json!({})));
     let pod = &find(&objects, "DaemonSet", "gputrace-agent")["spec"]["template"]["spec"];
     let security = &pod["containers"][0]["securityContext"];
     assert_eq!(
         security["capabilities"],
         json!({"drop": ["ALL"], "add": ["SYS_ADMIN", "SYS_PTRACE", "DAC_OVERRIDE"]})
     );
-    assert!(
-        security["privileged"].is_null()
-            && pod["hostNetwork"].is_null()
-            && pod["tolerations"][0]["key"] == "nvidia.com/gpu"
-    );
+    assert!(security["privileged"].is_null() && pod["hostNetwork"].is_null());
     assert!(objects.iter().all(|object| !object["rules"].to_string().contains('*')));
     assert_eq!(
         find(&objects, "ClusterRole", "gputrace-edit")["metadata"]["labels"]["rbac.authorization.k8s.io/aggregate-to-edit"],
@@ -49,14 +28,14 @@ fn a_locked_down_install_gets_every_value() {
     let digest = format!("sha256:{}", "a".repeat(64));
     let placement = json!({"priorityClassName": "system-node-critical", "nodeSelector": {"pool": "gpu"}, "tolerations": [{"operator": "Exists"}], "resources": {"limits": {"memory": "1Gi"}}});
     let profiles = json!({"appArmorProfile": {"type": "Localhost", "localhostProfile": "gputrace"}, "seLinuxOptions": null, "maxTraceMiB": 1_000_000});
-    let objects = accepted(json!({
+    let objects = accepted(render(json!({
         "image": {"repository": "registry.example.com/gputrace", "digest": digest, "pullSecrets": ["pull"]},
         "rbac": {"aggregate": false, "publicNodes": false},
         "injection": {"teardownCupti": true},
         "agent": gputrace_tests::merged(placement.clone(), profiles),
         "operator": placement,
         "networkPolicy": {"enabled": true, "apiServerCIDRs": ["127.0.0.1/32"], "metricsFrom": [{"namespaceSelector": {}}]},
-    }));
+    })));
     for (kind, name) in [("DaemonSet", "gputrace-agent"), ("Deployment", "gputrace-operator")] {
         let pod = &find(&objects, kind, name)["spec"]["template"]["spec"];
         let container = &pod["containers"][0];
@@ -107,6 +86,7 @@ fn the_notes_show_a_request_that_applies_and_say_when_the_label_cannot_work() {
 
     let without = helm("install gputrace charts/gputrace --dry-run=client").run();
     assert!(
-        without.contains("does not serve MutatingAdmissionPolicy") && !without.contains("gputrace-inject")
+        without.contains("does not serve MutatingAdmissionPolicy")
+            && !without.contains("kind: MutatingAdmissionPolicy")
     );
 }

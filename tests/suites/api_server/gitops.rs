@@ -1,6 +1,6 @@
 //! Helm, Argo CD and the examples.
 
-use gputrace_tests::{Sandbox, helm, kubectl, merged, program, repository, until};
+use gputrace_tests::{Sandbox, helm, helm3, kubectl, merged, program, repository, until};
 use serde_json::{Value, json};
 
 #[test]
@@ -11,6 +11,15 @@ fn helm_install_wait_fails_with_the_requests_message() {
         team.name
     );
     helm(&install).fails_with("has no pod none");
+}
+
+#[test]
+fn helm_3_does_not_wait_for_a_request_so_kubectl_must() {
+    let team = Sandbox::create();
+    let install = "install baseline examples/trace-chart --wait --set=spec.target.pod=none --namespace";
+    assert!(helm3(install).args([&team.name]).run().contains("STATUS: deployed"));
+    team.kubectl("wait gtr --all --for=condition=Finished --timeout=2m").run();
+    assert_eq!(team.kubectl("get gtr").json()["items"][0]["status"]["phase"], "Failed");
 }
 
 fn lua(value: &Value) -> String {

@@ -66,3 +66,26 @@ fn what_the_user_set_is_kept() {
     assert_eq!(stored["spec"]["volumes"].as_array().unwrap().len(), 3);
     assert!(!stored["spec"]["containers"][1]["volumeMounts"].to_string().contains("gputrace-traces"));
 }
+
+#[test]
+fn a_pod_that_repeats_a_variable_or_a_port_gets_everything() {
+    let (variable, port) = (json!({"name": "A", "value": "1"}), json!({"containerPort": 80}));
+    let own = json!({"name": "own", "image": "none", "env": [variable, variable], "ports": [port, port]});
+    let stored =
+        admitted(&sandbox(), pod("a", merged(labelled("true"), json!({"spec": {"containers": [own]}}))));
+    assert_eq!([env(&stored, 0), env(&stored, 1)], [INJECTED.into(), format!("A=1 A=1 {INJECTED}")]);
+    assert_eq!(stored["spec"]["containers"][1]["volumeMounts"].as_array().unwrap().len(), 2);
+    assert!(stored["metadata"]["annotations"]["gputrace.dev/libkineto-conf"].is_string());
+}
+
+#[test]
+fn the_trace_folder_does_not_keep_the_autoscaler_from_a_node() {
+    let (team, key) = (sandbox(), "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes");
+    let annotations = |own: Value| {
+        let annotated = merged(labelled("true"), json!({"metadata": {"annotations": own}}));
+        admitted(&team, pod("a", annotated))["metadata"]["annotations"].take()
+    };
+    assert_eq!(annotations(json!({}))[key], "gputrace-traces");
+    let own = annotations(json!({key: "shm", "gputrace.dev/libkineto-conf": "A=1"}));
+    assert_eq!(own, json!({key: "shm,gputrace-traces", "gputrace.dev/libkineto-conf": "A=1"}));
+}

@@ -60,6 +60,12 @@ fn the_release_files_work_outside_the_checkout() {
         r#"grep -q "$(sha256sum kubectl-*.tar.gz | cut -c1-64)" gputrace.yaml; tar -xzf kubectl-*.tar.gz; test -s LICENSE"#,
     );
     assert!(shell("PATH=$PWD:$PATH kubectl __complete gputrace run --iter").starts_with("--iterations"));
+    shell(
+        "grep -qx 'apiVersion: admissionregistration.k8s.io/v1' injection.yaml; grep -q 'homepage: https://example.com/gputrace$' gputrace.yaml",
+    );
+    kubectl("apply --server-side --force-conflicts --dry-run=server --filename=-")
+        .input(shell("cat injection-v1beta1.yaml"))
+        .run();
     let chart = shell("ls $PWD/gputrace-*.tgz");
     assert!(helm(&format!("template gputrace {chart}")).run().contains("example.com/g:"));
     let applied = kubectl("apply --server-side --force-conflicts --dry-run=server --filename=-")

@@ -9,6 +9,7 @@ mod downloads;
 mod erasure;
 mod fleet;
 mod harness;
+mod installation;
 mod long;
 mod outcomes;
 mod policy;

@@ -14,6 +14,7 @@ mod repeats;
 mod retention;
 mod runs;
 mod soak;
+mod stores;
 mod throttling;
 mod uninstall;
 mod watching;

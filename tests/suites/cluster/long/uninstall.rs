@@ -1,13 +1,13 @@
 //! The pause and the uninstall.
 
 use gputrace_api::{Reason, TraceState};
-use gputrace_tests::cluster::{self, Process, Trainer, helm_release, nodes, on_node};
+use gputrace_tests::cluster::{self, Process, Trainer, helm3_release, nodes, on_node};
 use gputrace_tests::{Sandbox, assert_failed, kubectl, until};
 use serde_json::json;
 
 use crate::pod;
 
-/// The order of `docs/operations.md`.
+/// The order of `docs/operations.md`, with Helm 3, whose `--wait` returns before every agent is ready.
 #[test]
 fn a_pause_still_answers_polls_and_an_uninstall_leaves_nothing_behind() {
     let (team, other) = (Sandbox::for_pods(), Sandbox::create());
@@ -20,7 +20,7 @@ fn a_pause_still_answers_polls_and_an_uninstall_leaves_nothing_behind() {
     team.until_all(&running, TraceState::Recording);
 
     let upgrade = |value: &str| {
-        helm_release(&format!("upgrade gputrace charts/gputrace --reuse-values --set={value} --wait")).run();
+        helm3_release(&format!("upgrade gputrace charts/gputrace --reuse-values --set={value} --wait")).run();
         cluster::until_rolled_out();
     };
     upgrade("policy.paused=true");
@@ -34,7 +34,7 @@ fn a_pause_still_answers_polls_and_an_uninstall_leaves_nothing_behind() {
 
     let unfinished = other.request(pod("none", json!({})));
     upgrade("agent.purge=true");
-    helm_release("uninstall gputrace --wait").run();
+    helm3_release("uninstall gputrace --wait").run();
     other.kubectl(&format!("delete gtr/{unfinished} --timeout=60s")).run();
     other.request(pod("none", json!({})));
     kubectl("label namespaces --selector=gputrace.dev/enabled gputrace.dev/enabled-").run();
