@@ -14,6 +14,7 @@ use crate::means::{self, NameList};
 use crate::member::Member;
 use crate::render::wording::findings::{Worded, word, word_stragglers};
 use crate::render::wording::setting::{Setting, Subject};
+use crate::render::wording::values;
 use crate::render::wording::verdict::verdict;
 use crate::report::{Finding, Report, TraceReport};
 use crate::text::{clipped, printable};
@@ -56,6 +57,9 @@ pub fn analyze(members: &[Member<'_>]) -> Report {
     let of_place =
         |place: usize| trace_report(&members[place], &subjects[place], std::mem::take(&mut results[place]));
     report.traces = listed.into_iter().map(of_place).collect();
+    report.notes = values::notes(
+        members.iter().filter_map(|member| Some((member.file, &member.digest?.record.unusable[..]))),
+    );
     report.top_kernels = means::top(&report.traces, NameList::Kernels);
     report.top_operators = means::top(&report.traces, NameList::Operators);
     report

@@ -1,5 +1,6 @@
 //! Analysis of traces on disk: finds them, reads their sidecars, and digests them in parallel.
 
+use std::io::Read;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::{fs, io, thread};
@@ -11,7 +12,9 @@ use crate::analysis::analyze;
 use crate::digest::Digest;
 use crate::member::{Context, Member};
 use crate::read::file::{self, Cause, FileError};
+use crate::read::number::from_json;
 use crate::report::Report;
+use crate::text::has_any;
 use crate::trace::collector::{Limits, digest_within};
 
 /// Each takes a few megabytes.
@@ -78,6 +81,21 @@ fn is_merged(path: &Path) -> bool {
         .is_ok_and(|mut source| source.read_exact(&mut start).is_ok() && start == MERGED_MARK.as_bytes())
 }
 
+/// Whether a file may be a trace, though perhaps a damaged one. A `config.json` beside the traces is not.
+pub fn may_be_trace(path: &Path) -> bool {
+    const KEYS: [&str; 6] = [
+        "\"traceEvents\"",
+        "\"ph\"",
+        "\"schemaVersion\"",
+        "\"deviceProperties\"",
+        "\"distributedInfo\"",
+        "\"baseTimeNanoseconds\"",
+    ];
+    let mut start = Vec::new();
+    let is_readable = file::open(path).is_ok_and(|source| source.take(4096).read_to_end(&mut start).is_ok());
+    !is_readable || file_name(path).contains(".trace.") || has_any(&String::from_utf8_lossy(&start), &KEYS)
+}
+
 fn file_name(path: &Path) -> std::borrow::Cow<'_, str> {
     path.file_name().unwrap_or_default().to_string_lossy()
 }
@@ -107,9 +125,7 @@ fn is_trace_name(path: &Path) -> bool {
 fn sidecar(trace: &Path) -> Result<Context, FileError> {
     let path = sidecar_path(trace);
     match fs::read(&path) {
-        Ok(text) => {
-            serde_json::from_slice(&text).map_err(|error| Cause::BadSidecar(error.to_string()).at(&path))
-        }
+        Ok(text) => from_json(&text).map_err(|error| Cause::BadSidecar(error).at(&path)),
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
             Err(Cause::Unreadable(error).at(&path))
         }

@@ -44,13 +44,14 @@ pub use digest::record::{Record, Standstill, Trait};
 pub use digest::summary::{
     Activity, ActivityKind, Copies, Gap, Signals, Steps, Summary, Timeline, Total, Window,
 };
-pub use files::{Input, analyze_files, find_traces, is_inspection, sidecar_path};
+pub use files::{Input, analyze_files, find_traces, is_inspection, may_be_trace, sidecar_path};
 pub use job::node_clocks::NodeClocks;
 pub use member::{Context, CpuThrottling, Digested, GpuHealth, Member};
 pub use merge::{MergeError, MergeFilter, Merged, merge};
 pub use read::VerifyError;
 pub use read::file::{Cause, FileError};
 pub use read::limits::{MAX_DEPTH, MAX_EVENT};
+pub use read::number::from_json;
 pub use report::{
     CollectiveTotal, Finding, FindingKind, Highlight, Job, MeanTotal, Report, Role, Straggler, TraceReport,
 };

@@ -32,6 +32,9 @@ pub struct Report {
     pub top_kernels: Vec<MeanTotal>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub top_operators: Vec<MeanTotal>,
+    /// Which values in the traces could not be used. Files with the same ones share a note.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     /// A message for each file that could not be analyzed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<String>,

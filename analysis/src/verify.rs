@@ -3,7 +3,8 @@
 use std::io::{self, BufWriter, Read, Write};
 use std::time::{Duration, SystemTime};
 
-use crate::read::event::{Event, microseconds, nanoseconds, parsed};
+use crate::read::event::{Event, microseconds, nanoseconds};
+use crate::read::number::whole;
 use crate::read::{Header, Sink, VerifyError, json, read};
 
 /// What a whole trace holds.
@@ -96,11 +97,14 @@ impl<W: Write> Sink for Copier<W> {
         }
         self.has_info = true;
         let members = json::members(value);
-        let own = members.iter().rfind(|(key, _)| key == b"rank").and_then(|(_, rank)| parsed::<i32>(rank));
+        let written = members.iter().rfind(|(key, _)| key == b"rank").map(|&(_, rank)| rank);
+        let own = written.and_then(whole::<i32>);
         let Some(rank) = own.filter(|&rank| rank >= 0).or(self.rank) else { return self.between(value) };
         // HTA looks for this very text, space included.
         let wanted = format!(r#""rank": {rank}"#);
-        if own == Some(rank) && value.windows(wanted.len()).any(|text| text == wanted.as_bytes()) {
+        if written == Some(rank.to_string().as_bytes())
+            && value.windows(wanted.len()).any(|text| text == wanted.as_bytes())
+        {
             return self.between(value);
         }
         write!(self.output, "{{{wanted}")?;

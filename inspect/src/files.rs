@@ -1,14 +1,14 @@
 //! Inspections on disk: gzipped JSON, one file for each process.
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use flate2::Compression;
 use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
-use gputrace_analysis::is_inspection;
 use gputrace_analysis::render::printable;
+use gputrace_analysis::{from_json, is_inspection};
 use itertools::Itertools;
 
 use crate::digest::node::Digest;
@@ -51,7 +51,9 @@ pub fn read_inspection(path: &Path) -> Result<Inspection, FileError> {
         File::open(path).map_err(|error| failure(format!("cannot open it: {error}; check the path")))?;
     let is_packed = path.extension().is_some_and(|end| end == "gz");
     let json: Box<dyn Read> = if is_packed { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
-    let mut inspection: Inspection = serde_json::from_reader(BufReader::new(json.take(MAX_JSON_BYTES)))
+    let mut inspection: Inspection = io::read_to_string(json.take(MAX_JSON_BYTES))
+        .map_err(|error| error.to_string())
+        .and_then(|text| from_json(text.as_bytes()))
         .map_err(|error| failure(format!("it is no whole inspection ({error}); download it again")))?;
     if inspection.format > Inspection::FORMAT {
         return Err(failure(format!(

@@ -13,6 +13,9 @@ pub struct Record {
     pub unknown_events: u64,
     /// The category of the first of them.
     pub unknown_category: String,
+    /// The fields whose values could not be used, each with its first such value, as in `"rank": 0.5`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unusable: Vec<String>,
     pub traits: Vec<Trait>,
     /// Present if the process had long done no work when the trace ended.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -16,11 +16,16 @@ use survey::{correct_clocks, survey};
 use crate::files::{Input, MERGED_MARK, in_parallel};
 use crate::read::event::{Event, microseconds};
 use crate::read::file::{Cause, FileError, read_file};
+use crate::read::number::plainly_spelled;
 use crate::read::{Sink, json};
 use crate::render::wording::merging::{self, Remark};
+use crate::render::wording::values;
+use crate::text::clipped;
 
 /// A trace has a process for each GPU and a few more. Further ones share the last number.
 const PROCESSES: usize = 1000;
+/// Of a process or a thread, in bytes.
+const MAX_NAME: usize = 64;
 const MAX_NAMED_THREADS: usize = 10_000;
 
 /// What to keep. The default keeps everything.
@@ -100,11 +105,14 @@ pub fn merge(inputs: &[Input], filter: &MergeFilter, output: &mut dyn Write) -> 
     writer.output.write_all(b"\n]}\n")?;
     writer.output.flush()?;
     remarks.extend((writer.damaged > 0).then_some(Remark::Damaged(writer.damaged)));
+    let unusable =
+        chosen.iter().map(|survey| (survey.input.path.to_string_lossy(), &survey.unusable)).collect_vec();
+    let ignored = values::notes(unusable.iter().map(|(file, members)| (file.as_ref(), members.as_slice())));
     Ok(Merged {
         traces: chosen.len(),
         events: writer.events,
         errors,
-        notes: remarks.iter().map(merging::note).collect(),
+        notes: remarks.iter().map(merging::note).chain(ignored).collect(),
     })
 }
 
@@ -124,7 +132,7 @@ struct Trace {
 struct Process {
     pid: Vec<u8>,
     /// `CPU` or `GPU 3`.
-    label: Option<String>,
+    label: String,
     has_events: bool,
 }
 
@@ -135,6 +143,10 @@ struct Writer<'a> {
     events: u64,
     damaged: u64,
     trace: Trace,
+}
+
+fn name_of(value: &[u8]) -> String {
+    clipped(&json::unescaped(value), MAX_NAME)
 }
 
 impl Writer<'_> {
@@ -152,10 +164,10 @@ impl Writer<'_> {
 
     fn process(&mut self, pid: &[u8]) -> usize {
         let (processes, pid) = (&mut self.trace.processes, json::unquoted(pid));
-        let pid = &pid[..pid.len().min(64)];
-        let known = processes.iter().position(|process| process.pid == pid);
+        let key = &pid[..pid.len().min(MAX_NAME)];
+        let known = processes.iter().position(|process| process.pid == key);
         if known.is_none() && processes.len() < PROCESSES {
-            processes.push(Process { pid: pid.to_vec(), ..Process::default() });
+            processes.push(Process { pid: key.to_vec(), label: name_of(pid), has_events: false });
         }
         known.unwrap_or(processes.len() - 1)
     }
@@ -187,13 +199,13 @@ impl Writer<'_> {
             return Ok(None);
         }
         let tid = json::unquoted(tid);
-        let key = (process, tid[..tid.len().min(64)].to_vec());
+        let key = (process, tid[..tid.len().min(MAX_NAME)].to_vec());
         let next = 1_000_000_000 + self.trace.named_threads.len();
         if !self.trace.named_threads.contains_key(&key) && self.trace.named_threads.len() < MAX_NAMED_THREADS
         {
             // Perfetto counts an empty name as an error.
             if !key.1.is_empty() {
-                let name = serde_json::json!({"name": json::unescaped(&key.1)});
+                let name = serde_json::json!({"name": name_of(tid)});
                 self.metadata(process, next, "thread_name", &name)?;
             }
             self.trace.named_threads.insert(key.clone(), next);
@@ -204,8 +216,7 @@ impl Writer<'_> {
     fn name_processes(&mut self) -> io::Result<()> {
         let processes = std::mem::take(&mut self.trace.processes);
         for (index, process) in processes.into_iter().enumerate().filter(|(_, process)| process.has_events) {
-            let part = process.label.unwrap_or_else(|| json::unescaped(&process.pid));
-            let name = format!("{} {part}", self.trace.label);
+            let name = format!("{} {}", self.trace.label, process.label);
             self.metadata(index, 0, "process_name", &serde_json::json!({"name": name.trim_end()}))?;
             self.metadata(
                 index,
@@ -220,12 +231,12 @@ impl Writer<'_> {
 
 impl Sink for Writer<'_> {
     fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
-        let process = self.process(event.pid);
+        let process = self.process(&plainly_spelled(event.pid));
         let start = event.start().map(|start| start.saturating_add(self.trace.shift));
         if event.ph == b"M" {
             if event.name == b"process_labels" {
                 let [label] = event.arguments(["labels"]);
-                self.trace.processes[process].label = Some(json::unescaped(&label[..label.len().min(64)]));
+                self.trace.processes[process].label = name_of(label);
             }
             if event.name.starts_with(b"process_") {
                 return Ok(());
@@ -239,7 +250,8 @@ impl Sink for Writer<'_> {
         } else {
             return Ok(());
         }
-        let tid = self.renumbered_thread(process, event.tid)?;
+        let own_tid = plainly_spelled(event.tid);
+        let tid = self.renumbered_thread(process, &own_tid)?;
         // Viewers drop what begins before their time zero, so that part is cut off.
         let (start, early) = start.map_or((0, 0), |start| (start.max(0), start.min(0)));
         self.begin(process)?;
@@ -248,6 +260,9 @@ impl Sink for Writer<'_> {
             match key {
                 b"pid" => {}
                 b"tid" if tid.is_some() => {}
+                b"tid" => {
+                    [b",\"tid\":", &*own_tid].iter().try_for_each(|piece| self.output.write_all(piece))?
+                }
                 b"ts" => write!(self.output, r#","ts":{}"#, microseconds(start))?,
                 b"dur" => write!(
                     self.output,
@@ -256,7 +271,9 @@ impl Sink for Writer<'_> {
                 )?,
                 // Every rank numbers its arrows from 1. Below 2^53, so that JavaScript keeps them apart.
                 b"id" => {
-                    let id = FixedState::default().hash_one((self.trace.index, json::unquoted(value))) >> 11;
+                    let id = FixedState::default()
+                        .hash_one((self.trace.index, json::unquoted(&plainly_spelled(value))))
+                        >> 11;
                     write!(self.output, r#","id":{id}"#)?;
                 }
                 _ => {

@@ -29,6 +29,8 @@ pub(super) struct Survey {
     pub extent: Option<Span>,
     /// Events that begin earlier are damaged.
     pub earliest: i64,
+    /// The members of its header that could not be used.
+    pub unusable: Vec<String>,
 }
 
 /// The starts of a trace's events.
@@ -64,6 +66,7 @@ pub(super) fn survey(input: &Input) -> Result<Survey, FileError> {
         base: header.base_for(first.unwrap_or(0)),
         extent: first.zip(starts.latest),
         earliest,
+        unusable: header.unusable.members().collect(),
     })
 }
 

@@ -1,6 +1,7 @@
 //! One event of a trace, borrowed from the reader's buffer.
 
 use super::json::{self, Fault, unquoted};
+use super::number::plainly_spelled;
 
 /// Times beyond these bounds are damage. Within them, no sum or difference of two overflows.
 const TIMES: std::ops::RangeInclusive<i64> = -1_000_000_000_000_000_000..=4_000_000_000_000_000_000;
@@ -126,7 +127,9 @@ impl<'a> Event<'a> {
 
     /// A number that stands for its thread, or on a GPU for its stream.
     pub fn thread(&self) -> u32 {
-        self.tid.iter().fold(0_u32, |hash, &byte| hash.wrapping_mul(131).wrapping_add(byte.into()))
+        plainly_spelled(self.tid)
+            .iter()
+            .fold(0_u32, |hash, &byte| hash.wrapping_mul(131).wrapping_add(byte.into()))
     }
 
     /// None unless this is a complete event, the only kind that stands for work.
@@ -166,19 +169,6 @@ impl<'a> Event<'a> {
         }
         values
     }
-}
-
-pub(crate) fn parsed<T: std::str::FromStr>(value: &[u8]) -> Option<T> {
-    str::from_utf8(unquoted(value)).ok()?.parse().ok()
-}
-
-/// The low 32 bits of a whole number.
-#[inline]
-pub(crate) fn small_number(value: &[u8]) -> Option<u32> {
-    let digit = |number: u32, byte: &u8| {
-        byte.is_ascii_digit().then(|| number.wrapping_mul(10).wrapping_add((byte - b'0').into()))
-    };
-    value.iter().try_fold(0, digit).filter(|_| !value.is_empty())
 }
 
 /// Decimal microseconds, to the nearest nanosecond. A float would lose the fraction of an epoch time.
@@ -233,7 +223,7 @@ fn any_nanoseconds(value: &[u8]) -> Option<i64> {
             b'0'..=b'9' => exponent += i32::from(!in_fraction),
             b'.' if !in_fraction => in_fraction = true,
             b'e' | b'E' => {
-                exponent = exponent.checked_add(parsed(&text[index + 1..])?)?;
+                exponent = exponent.checked_add(str::from_utf8(&text[index + 1..]).ok()?.parse().ok()?)?;
                 break;
             }
             _ => return None,

@@ -2,8 +2,9 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::event::{Category, Event, parsed};
+use super::event::{Category, Event};
 use super::json;
+use super::number::{Unusable, whole};
 
 /// Its keys may come before or after the events.
 #[derive(Debug, Default)]
@@ -23,6 +24,7 @@ pub(crate) struct Header {
     pub events: u64,
     pub gpu_events: u64,
     pub repairs: u64,
+    pub unusable: Unusable,
 }
 
 impl Header {
@@ -44,7 +46,11 @@ impl Header {
             b"trace_id" => self.trace_id = text(value),
             b"host_name" => self.host = text(value),
             b"baseTimeNanoseconds" => {
-                self.base_time = parsed(value).filter(|base| (0..1 << 62).contains(base)).unwrap_or(0);
+                self.base_time = self.unusable.read("baseTimeNanoseconds", value).unwrap_or(0);
+                if self.base_time >= 1 << 62 {
+                    self.unusable.note("baseTimeNanoseconds", value);
+                    self.base_time = 0;
+                }
             }
             b"deviceProperties" => {
                 let first = value.iter().position(|&byte| byte == b'{').map(|at| Event::scan(&value[at..]));
@@ -53,8 +59,8 @@ impl Header {
             b"distributedInfo" => {
                 for (key, value) in json::members(value) {
                     match key {
-                        b"rank" => self.rank = parsed(value).filter(|&rank| rank >= 0),
-                        b"world_size" => self.world_size = parsed(value),
+                        b"rank" => self.rank = self.unusable.read("rank", value),
+                        b"world_size" => self.world_size = self.unusable.read("world_size", value),
                         _ => {}
                     }
                 }
@@ -94,5 +100,5 @@ fn global_rank(collective: &Event<'_>) -> Option<i32> {
     }
     // A long list has `...` in place of its middle.
     let members = str::from_utf8(members).ok()?.trim_matches(['[', ']']).split(',');
-    members.map_while(|rank| rank.trim().parse().ok()).nth(parsed(in_group)?).filter(|&rank| rank >= 0)
+    members.map_while(|rank| whole(rank.trim().as_bytes())).nth(whole(in_group)?).filter(|&rank| rank >= 0)
 }

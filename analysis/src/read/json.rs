@@ -225,8 +225,7 @@ pub(crate) fn unquoted(value: &[u8]) -> &[u8] {
     if let [b'"', inner @ .., b'"'] = value { inner } else { value }
 }
 
-/// The text that an [`unquoted`] value stands for.
+/// The text that an [`unquoted`] value stands for. An object has none.
 pub(crate) fn unescaped(inner: &[u8]) -> String {
-    serde_json::from_slice(&[b"\"", inner, b"\""].concat())
-        .unwrap_or_else(|_| String::from_utf8_lossy(inner).into_owned())
+    serde_json::from_slice(&[b"\"", inner, b"\""].concat()).unwrap_or_default()
 }

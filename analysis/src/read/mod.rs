@@ -6,6 +6,7 @@ mod header;
 pub(crate) mod json;
 pub(crate) mod limits;
 mod mend;
+pub(crate) mod number;
 
 use std::io::{self, Read};
 

@@ -59,6 +59,12 @@ pub fn html_body(report: &Report) -> String {
                     ul.finding.severe { @for error in &report.errors { li { (error) } } }
                 }
             }
+            @if !report.notes.is_empty() {
+                section {
+                    h2 { "Values that were ignored" }
+                    ul.finding { @for note in &report.notes { li { (note) } } }
+                }
+            }
             (ranks(report))
             (html_findings("Findings", &problems))
             (html_findings("What the traces do not show", &caveats))

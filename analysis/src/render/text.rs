@@ -32,7 +32,8 @@ pub fn text(report: &Report) -> String {
     }
     let details = view::details(report);
     let sections = [accounts(report, &places), traces].into_iter().chain(details.iter().map(lines));
-    joined(sections.chain([findings("Findings", &report.findings), vec![report.verdict.clone()]]))
+    let notes = report.notes.iter().flat_map(|note| textwrap::wrap(note, WIDTH)).map(Into::into).collect();
+    joined(sections.chain([notes, findings("Findings", &report.findings), vec![report.verdict.clone()]]))
 }
 
 /// One stacked bar for each GPU of the traces at these places.

@@ -10,8 +10,9 @@ use super::shapes::{element_bytes, first_input_bytes};
 use super::spans::{Coverage, Span, micros};
 use crate::digest::collectives::{Collective, Group, Operation, Traffic};
 use crate::digest::exposure::Calls;
-use crate::read::event::{Event, parsed};
+use crate::read::event::Event;
 use crate::read::json::unescaped;
+use crate::read::number::{Unusable, plainly_spelled};
 use crate::text::shortened;
 
 const MAX_GROUPS: usize = 16;
@@ -31,7 +32,7 @@ pub(super) struct Label {
 }
 
 impl Label {
-    pub fn of_kernel(event: &Event<'_>) -> Self {
+    pub fn of_kernel(event: &Event<'_>, unusable: &mut Unusable) -> Self {
         let [operation, name, id, ranks, size, input, output, dtype] = event.arguments([
             "Collective name",
             "Process Group Name",
@@ -42,14 +43,17 @@ impl Label {
             "Out msg nelems",
             "dtype",
         ]);
-        let group = unescaped(&[if name.is_empty() { id } else { name }, b" ", ranks].concat());
-        let elements = parsed::<u64>(input).max(parsed(output));
+        let group = [if name.is_empty() { id } else { name }, ranks]
+            .map(|part| unescaped(&plainly_spelled(part)))
+            .join(" ");
+        let elements =
+            unusable.read::<u64>("In msg nelems", input).max(unusable.read("Out msg nelems", output));
         Self {
             group: (group != " ").then(|| shortened(format!("nccl {group}").trim_end(), 48)),
             operation: Some(Operation::named(&unescaped(operation)))
                 .filter(|&known| known != Operation::Other),
             is_point_to_point: matches!(operation, b"send" | b"recv"),
-            size: parsed(size),
+            size: unusable.read("Group size", size),
             bytes: elements
                 .zip(element_bytes(&unescaped(dtype)))
                 .and_then(|(count, each)| count.checked_mul(each)),

@@ -8,7 +8,8 @@ use super::kernel_names::KernelKind;
 use super::names::Names;
 use super::sample::Sample;
 use super::spans::{Sorted, Span, Spans, extend, union, union_of};
-use crate::read::event::{Category, Event, parsed, small_number};
+use crate::read::event::{Category, Event};
+use crate::read::number::{Unusable, small_number};
 
 /// Further GPUs of one process share the last account.
 const MAX_GPUS: usize = 16;
@@ -70,6 +71,7 @@ pub(super) struct Device {
     pub extent: Option<Span>,
     pub events: u64,
     pub damaged: u64,
+    pub unusable: Unusable,
     pub kernels: Sample<Kernel>,
     pub copies: BTreeMap<&'static str, CopyTotal>,
     pub pageable: CopyTotal,
@@ -85,7 +87,8 @@ impl Device {
             self.damaged += 1;
             return;
         }
-        let gpu = self.gpu(small_number(event.device).or(small_number(event.pid)).unwrap_or(0));
+        let device = self.unusable.read_small("device", event.device).or_else(|| small_number(event.pid));
+        let gpu = self.gpu(device.unwrap_or(0));
         if category != Category::Kernel {
             extend(&mut self.extent, span);
             self.gpus[usize::from(gpu)].transfers.add(span);
@@ -96,8 +99,9 @@ impl Device {
         }
         let place = self.names.place(event.name, category);
         let is_communication = self.names.all[place].kernel.is_some_and(KernelKind::is_communication);
-        let label = if is_communication { Label::of_kernel(event) } else { Label::default() };
-        let correlation = small_number(event.correlation).filter(|&id| id > 0);
+        let label =
+            if is_communication { Label::of_kernel(event, &mut self.unusable) } else { Label::default() };
+        let correlation = self.unusable.read_small("correlation", event.correlation).filter(|&id| id > 0);
         let id = correlation.unwrap_or(u32::try_from(self.events).unwrap_or(u32::MAX));
         let name = u16::try_from(place).unwrap_or(0);
         let kernel = Kernel { span, stream: event.thread(), name, gpu, is_correlated: correlation.is_some() };
@@ -141,7 +145,7 @@ impl Device {
         ];
         let name = String::from_utf8_lossy(event.name);
         let direction = DIRECTIONS.iter().find(|(short, long)| name.contains(short) || name.contains(long));
-        let bytes = parsed(event.arguments(["bytes"])[0]).unwrap_or(0);
+        let bytes = self.unusable.read("bytes", event.arguments(["bytes"])[0]).unwrap_or(0);
         self.copies.entry(direction.map_or("other", |names| names.0)).or_default().add(bytes, time);
         if name.contains("Pageable -> Device") {
             self.pageable.add(bytes, time);

@@ -15,7 +15,8 @@ use super::spans::{Coverage, Sorted, Span, Spans, both, extend, gaps, in_order, 
 use super::standstill::LongFrames;
 use crate::digest::record::{Standstill, Trait};
 use crate::digest::summary::ActivityKind;
-use crate::read::event::{Category, Event, small_number};
+use crate::read::event::{Category, Event};
+use crate::read::number::small_number;
 use crate::text::starts_with_any;
 
 /// Reading a CPU tensor's value takes about a microsecond; a round trip to a GPU takes longer than this.

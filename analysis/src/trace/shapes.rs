@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use super::spans::Span;
 use crate::digest::compute::InputSize;
 use crate::read::event::Event;
+use crate::read::number::from_json;
 
 const MAX_SHAPES: usize = 2048;
 const MAX_PRODUCTS: usize = 32 << 10;
@@ -81,7 +82,7 @@ impl Shapes {
 }
 
 fn shape(operator: &'static str, event: &Event<'_>) -> Shape {
-    let inputs: Vec<Vec<u64>> = serde_json::from_slice(event.input_dims).unwrap_or_default();
+    let inputs: Vec<Vec<u64>> = from_json(event.input_dims).unwrap_or_default();
     let types: Vec<String> = serde_json::from_slice(event.input_types).unwrap_or_default();
     // These two take a bias first.
     let first = usize::from(matches!(operator, "aten::addmm" | "aten::baddbmm"));
@@ -120,7 +121,7 @@ pub(super) fn element_bytes(dtype: &str) -> Option<u64> {
 }
 
 pub(super) fn first_input_bytes(event: &Event<'_>) -> Option<u64> {
-    let inputs: Vec<Vec<u64>> = serde_json::from_slice(event.input_dims).ok()?;
+    let inputs: Vec<Vec<u64>> = from_json(event.input_dims).ok()?;
     let types: Vec<String> = serde_json::from_slice(event.input_types).ok()?;
     elements(inputs.first()?).checked_mul(element_bytes(types.first()?)?)
 }

@@ -6,7 +6,8 @@ use super::frames::Frame;
 use super::names::Names;
 use super::spans::Span;
 use crate::digest::record::Standstill;
-use crate::read::event::{Event, parsed};
+use crate::read::event::Event;
+use crate::read::number::whole;
 use crate::text::has_any;
 
 const LONG_FRAME: i64 = 50_000_000;
@@ -25,7 +26,7 @@ pub(super) struct LongFrames(HashMap<u64, LongFrame>);
 impl LongFrames {
     pub fn add(&mut self, event: &Event<'_>, span: Span, name: usize) {
         if span.1 - span.0 >= LONG_FRAME && self.0.len() < MAX_FRAMES {
-            let [id, parent] = event.arguments(["Python id", "Python parent id"]).map(parsed);
+            let [id, parent] = event.arguments(["Python id", "Python parent id"]).map(whole);
             self.0.extend(id.map(|id| (id, LongFrame { span, name, parent })));
         }
     }

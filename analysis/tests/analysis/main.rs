@@ -14,6 +14,7 @@ mod outlines;
 mod reading;
 mod real;
 mod rendering;
+mod spelling;
 mod stepping;
 mod stragglers;
 mod synthetic;

@@ -8,4 +8,5 @@ pub(crate) mod merging;
 pub(crate) mod parts;
 mod ranks;
 pub(crate) mod setting;
+pub(crate) mod values;
 pub(crate) mod verdict;
