@@ -56,7 +56,7 @@ suite_standalone() {
 }
 
 suite_api-server() {
-    scripts/install.sh control-plane helm3 lua
+    scripts/install.sh control-plane helm3 lua viewers
     has_browser || set -- --skip dashboard:: "$@"
     build
     local program

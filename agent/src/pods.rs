@@ -62,6 +62,7 @@ fn describe(pod: &k8s::Pod) -> Pod {
         name: pod.name_any(),
         uid: pod.uid().unwrap_or_default(),
         is_ready: conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True"),
+        is_terminating: pod.metadata.deletion_timestamp.is_some(),
         has_dynolog: containers().any(is_dynolog),
         containers: containers().map(describe_container).collect(),
         container_names: (statuses.into_iter().flatten().flatten())

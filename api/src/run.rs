@@ -79,7 +79,8 @@ impl RunWorkload {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TrainingRunStatus {
-    /// That of the latest attempt: Running, Finished, Errored or Aborted.
+    /// Running, Finished, Errored or Aborted. After a failed attempt, the run stays Running for up to ten minutes
+    /// while its workload may restart it.
     pub state: RunState,
     /// Why, such as an exit code or a node that vanished.
     #[serde(skip_serializing_if = "String::is_empty")]

@@ -96,8 +96,11 @@ pub fn subject(text: &str) -> Result<Box<Target>, String> {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Ranks(pub Vec<i32>);
 
-/// Parses ranks and ranges of them, such as `0,4-7`.
+/// Parses ranks and ranges of them, such as `0,4-7`. `all` gives none, which a request reads as all.
 pub fn ranks(text: &str) -> Result<Ranks, String> {
+    if text.trim().eq_ignore_ascii_case("all") {
+        return Ok(Ranks::default());
+    }
     let mut all = std::collections::BTreeSet::new();
     for part in text.split(',') {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
@@ -180,6 +183,7 @@ mod tests {
     #[test]
     fn ranks_are_numbers_and_ranges() {
         assert_eq!(ranks("7, 0,4-7"), Ok(Ranks(vec![0, 4, 5, 6, 7])));
+        assert_eq!(ranks(" All"), Ok(Ranks(vec![])));
         assert!(["", "1,", "-1", "7-4", "a", "0-2147483647", "1--2"].iter().all(|text| ranks(text).is_err()));
     }
 

@@ -19,6 +19,8 @@ pub struct Pod {
     pub name: String,
     pub uid: String,
     pub is_ready: bool,
+    /// It has been deleted or evicted, and its containers are being stopped.
+    pub is_terminating: bool,
     /// Its spec has a dynolog in it, which may not have started yet.
     pub has_dynolog: bool,
     /// Its containers and its init containers.
@@ -100,6 +102,12 @@ impl Pods {
 
     pub fn by_uid(&self, uid: &str) -> Option<Arc<Pod>> {
         self.table.as_ref()?.read().get(uid).cloned()
+    }
+
+    /// Whether the pod of this name has been deleted or evicted. Outside a cluster, none has.
+    pub fn is_deleted(&self, namespace: &str, name: &str) -> bool {
+        let lives = |pod: &Arc<Pod>| pod.namespace == namespace && pod.name == name && !pod.is_terminating;
+        !name.is_empty() && self.table.as_ref().is_some_and(|table| !table.read().values().any(lives))
     }
 
     /// Finds the owner of a process with these cgroups.

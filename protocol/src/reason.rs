@@ -227,6 +227,23 @@ pub fn clip(text: &str, max: usize) -> String {
     format!("{}...", &line[..line.floor_char_boundary(max.saturating_sub(3))])
 }
 
+const POD_DELETED: &str = "The pod was deleted or evicted before its trace was complete";
+
+impl Failure {
+    /// Why a process ended whose pod has been deleted. Such a pod has no log to look at.
+    pub fn of_deleted_pod(reason: Reason) -> Self {
+        reason.with_remedy(
+            POD_DELETED,
+            "See why with `kubectl get events`, and apply a new request once the job runs again.",
+        )
+    }
+
+    /// Whether a message is that one. The other ranks of a job most often end because of it.
+    pub fn tells_of_deleted_pod(message: &str) -> bool {
+        message.starts_with(POD_DELETED)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use strum::IntoEnumIterator;

@@ -63,6 +63,20 @@ impl Browser {
         self.call("/refresh", json!({})).unwrap();
     }
 
+    /// Goes on in the window that the page has opened.
+    pub fn switch_to_new_window(&self) {
+        let get = |command: &str| {
+            let text =
+                http().get(format!("{}{command}", self.session)).call().unwrap().into_body().read_to_string();
+            serde_json::from_str::<Value>(&text.unwrap()).unwrap()["value"].take()
+        };
+        let own = get("/window");
+        let other = until("a new window", || {
+            get("/window/handles").as_array()?.iter().find(|handle| **handle != own).cloned()
+        });
+        self.call("/window", json!({"handle": other})).unwrap();
+    }
+
     /// The value of an expression, which may be a promise.
     pub fn eval(&self, expression: &str) -> Value {
         self.call("/execute/sync", json!({"script": format!("return {expression}"), "args": []}))

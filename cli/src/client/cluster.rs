@@ -152,9 +152,26 @@ pub async fn call<T>(call: impl Future<Output = kube::Result<T>>) -> anyhow::Res
         kube::Error::Api(status) if status.code == 401 => {
             Refusal::new(401, "The API server does not accept your credentials. Log in again.").into()
         }
-        kube::Error::Api(status) => Refusal::new(status.code, status.message).into(),
+        kube::Error::Api(status) => Refusal::new(status.code, in_plain_words(&status)).into(),
         error => anyhow::Error::from(error).context("cannot reach the API server"),
     })
+}
+
+/// Of a spec that breaks a rule, gives only the fields and the rules' own messages. The API server puts the
+/// value's type before each, as in `Invalid value: "string": `.
+fn in_plain_words(status: &kube::core::Status) -> String {
+    let causes = status
+        .details
+        .iter()
+        .flat_map(|details| &details.causes)
+        .filter(|cause| cause.field.starts_with("spec"));
+    let plain = causes.map(|cause| {
+        let rule = cause.message.strip_prefix("Invalid value: ").and_then(|rest| rest.split_once(": "));
+        format!("{}: {}", cause.field, rule.map_or(cause.message.as_str(), |(_, rule)| rule))
+    });
+    Some(plain.collect::<Vec<_>>().join("; "))
+        .filter(|text| !text.is_empty())
+        .unwrap_or_else(|| status.message.clone())
 }
 
 /// Lists objects, newest first and without their managed fields.

@@ -108,7 +108,9 @@ fn lines(status: &Status) -> Vec<String> {
 pub struct Loss<'a> {
     /// The process, pod or node, in words.
     pub subject: String,
+    pub pod: &'a str,
     pub reason: Reason,
+    /// Empty if an earlier loss has the same one.
     pub message: &'a str,
 }
 
@@ -116,15 +118,17 @@ pub struct Loss<'a> {
 pub fn losses(status: &Status) -> impl Iterator<Item = Loss<'_>> {
     let failed = status.current_entries().flat_map(|entry| &entry.traces).filter_map(|trace| {
         let subject = format!("{} pid {}", trace.pod, trace.pid);
-        Some(Loss { subject, reason: trace.reason?, message: &trace.message })
+        Some(Loss { subject, pod: &trace.pod, reason: trace.reason?, message: &trace.message })
     });
     let missed = status.missing.iter().map(|missing| Loss {
         subject: format!("{} {}", missing.pod, missing.node).trim().into(),
+        pod: &missing.pod,
         reason: missing.reason,
         message: &missing.message,
     });
     let grouped = status.manifest.iter().flat_map(|manifest| &manifest.failures).map(|group| Loss {
         subject: group.concerns.clone(),
+        pod: "",
         reason: group.reason,
         message: &group.message,
     });

@@ -14,6 +14,8 @@ pub struct Refusal {
 pub enum RefusalKind {
     /// The API server does not know gputrace's resources.
     NotInstalled,
+    /// The folder of `ui DIR` has no traces.
+    NoTracesOnDisk,
     /// The call reached the operator, and the operator itself refused it.
     ByOperator,
     Other,

@@ -297,7 +297,7 @@ fn remarks(status: &Status, mode: Mode) -> Vec<String> {
         .filter(|loss| loss.reason != reason && !loss.message.is_empty())
         .take(MAX_LOSSES);
     remarks.extend(
-        others.map(|Loss { subject, reason, message }| format!("error: {reason}: {subject}: {message}")),
+        others.map(|Loss { subject, reason, message, .. }| format!("error: {reason}: {subject}: {message}")),
     );
     remarks
 }

@@ -1,10 +1,13 @@
-// Keeps <main> current, sends the trace form, and hands traces to Perfetto.
+// Keeps <main> current, sends the trace form, starts downloads, and hands traces to Perfetto.
 
 const REFRESH_MS = 2000;
+const PERFETTO_TIMEOUT_MS = 60_000;
+const SERVER_GONE = "Is `kubectl gputrace ui` still running?";
 const main = document.querySelector("main");
 const banner = document.getElementById("banner");
 
-function say(text) {
+function say(text, tone = "bad") {
+  banner.className = `notice ${tone}`;
   banner.textContent = text;
   banner.hidden = !text;
 }
@@ -44,13 +47,16 @@ async function refresh() {
     isLost = false;
   } catch (error) {
     isLost = true;
-    const cause = error instanceof TypeError ? "Is `kubectl gputrace ui` still running?" : error.message;
+    const cause = error instanceof TypeError ? SERVER_GONE : error.message;
     say(`This page is out of date, and tries again by itself. ${cause}`);
   }
 }
 
-async function failure(answer) {
-  return new Error((await answer.json()).error);
+// Fetches from the JSON routes, and throws their errors.
+async function call(url, options) {
+  const answer = await fetch(url, options).catch(() => Promise.reject(new Error(SERVER_GONE)));
+  if (!answer.ok) throw new Error((await answer.json()).error);
+  return answer;
 }
 
 document.addEventListener("change", ({ target }) => {
@@ -61,45 +67,103 @@ document.addEventListener("change", ({ target }) => {
   }
 });
 
+let isSending = false;
+
+// After a request is made, the form stays blocked until the page has changed: a double click must not trace twice.
+function setSending(form, value) {
+  isSending = value;
+  form.setAttribute("aria-busy", value);
+}
+
+function element(tag, properties) {
+  return Object.assign(document.createElement(tag), properties);
+}
+
+function copyButton(text) {
+  const button = element("button", { type: "button", textContent: "Copy" });
+  button.addEventListener("click", () =>
+    navigator.clipboard.writeText(text).then(
+      () => (button.textContent = "Copied"),
+      () => say("The browser does not let this page copy. Select the text, and copy it yourself."),
+    ),
+  );
+  return button;
+}
+
+// After an edit, a manifest or an error is no longer that of the fields.
+for (const type of ["input", "change"]) {
+  document.addEventListener(type, ({ target }) => target.form?.querySelector("output")?.replaceChildren());
+}
+
 document.addEventListener("submit", async (event) => {
   const { target: form, submitter: button } = event;
   if (form.id !== "trace") return;
   event.preventDefault();
+  if (isSending) return;
   const output = form.querySelector("output");
-  const body = new URLSearchParams(new FormData(form));
-  // A double click must not trace twice.
-  button.disabled = true;
+  const fields = () => new URLSearchParams(new FormData(form));
+  const body = fields();
+  setSending(form, true);
   try {
-    const answer = await fetch(`${form.action}/${button.value}`, { method: "POST", body });
-    if (!answer.ok) throw await failure(answer);
+    const answer = await call(`${form.action}/${button.value}`, { method: "POST", body });
     const { namespace, name, manifest } = await answer.json();
-    if (button.value !== "manifest") location.assign(new URL(`traces/${namespace}/${name}`, document.baseURI));
-    else output.replaceChildren(Object.assign(document.createElement("pre"), { textContent: manifest }));
+    if (button.value !== "manifest") return location.assign(new URL(`traces/${namespace}/${name}`, document.baseURI));
+    if (`${body}` === `${fields()}`) output.replaceChildren(element("pre", { textContent: manifest }), copyButton(manifest));
   } catch (error) {
-    output.replaceChildren(Object.assign(document.createElement("p"), { className: "notice bad", textContent: error.message }));
+    output.replaceChildren(element("p", { className: "notice bad", textContent: error.message }));
   }
-  button.disabled = false;
-  button.focus();
+  setSending(form, false);
 });
 
-// Perfetto takes a trace by message once it answers PING, so the trace never leaves the browser.
+// The Back button may bring the page back as it was left.
+window.addEventListener("pageshow", () => {
+  const form = document.getElementById("trace");
+  if (form) setSending(form, false);
+});
+
+// A link's own download would fail in silence, so the server first prepares it.
+document.addEventListener("click", async (event) => {
+  const link = event.target.closest("a[download]");
+  if (!link) return;
+  event.preventDefault();
+  say("Preparing the download. Stay on this page until it begins.", "");
+  try {
+    const { url } = await (await call(link.href, { headers: { "x-prepare": "1" } })).json();
+    element("a", { href: url, download: "" }).click();
+    say("");
+  } catch (error) {
+    say(`The download failed. ${error.message}`);
+  }
+});
+
+// Resolves when Perfetto's page has answered a PING.
+function untilReady(viewer, origin) {
+  const done = new AbortController();
+  const ready = new Promise((resolve, reject) => {
+    const deadline = Date.now() + PERFETTO_TIMEOUT_MS;
+    const ping = setInterval(() => {
+      if (viewer.closed) reject(new Error("Perfetto's window was closed."));
+      else if (Date.now() > deadline) reject(new Error(`${origin} does not answer. Download the trace, or name another Perfetto with --perfetto-url.`));
+      else viewer.postMessage("PING", "*");
+    }, 100);
+    done.signal.addEventListener("abort", () => clearInterval(ping));
+    window.addEventListener("message", (message) => {
+      if (message.source === viewer && message.origin === origin && message.data === "PONG") resolve();
+    }, { signal: done.signal });
+  });
+  return ready.finally(() => done.abort());
+}
+
+// Perfetto takes a trace by message, so the trace never leaves the browser.
 document.addEventListener("click", async ({ target }) => {
   if (!target.dataset.open) return;
   const { origin, href } = new URL(document.body.dataset.perfetto);
   const viewer = window.open(href);
   if (!viewer) return say("The browser blocked Perfetto's window. Allow pop-ups for this page.");
   try {
-    const answer = await fetch(target.dataset.open);
-    if (!answer.ok) throw await failure(answer);
-    const buffer = await answer.arrayBuffer();
-    const done = new AbortController();
-    const ping = setInterval(() => (viewer.closed ? done.abort() : viewer.postMessage("PING", "*")), 100);
-    done.signal.addEventListener("abort", () => clearInterval(ping));
-    window.addEventListener("message", (message) => {
-      if (message.source !== viewer || message.origin !== origin || message.data !== "PONG") return;
-      done.abort();
-      viewer.postMessage({ perfetto: { buffer, title: target.dataset.title } }, origin);
-    }, { signal: done.signal });
+    const buffer = await (await call(target.dataset.open)).arrayBuffer();
+    await untilReady(viewer, origin);
+    viewer.postMessage({ perfetto: { buffer, title: target.dataset.title } }, origin);
   } catch (error) {
     viewer.close();
     say(`The trace could not be opened. ${error.message}`);

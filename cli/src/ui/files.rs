@@ -2,12 +2,12 @@
 
 use std::fs::File;
 use std::io::{Seek, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{bail, ensure};
+use anyhow::bail;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use gputrace_analysis::{MergeFilter, find_traces, merge};
+use gputrace_analysis::{MergeFilter, find_traces, merge, sidecar_path};
 use http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE};
 use tempfile::TempDir;
 use tokio_util::io::ReaderStream;
@@ -83,10 +83,16 @@ pub async fn serve(
     Ok(attach(reply::with_header(body, CONTENT_LENGTH, length), &name))
 }
 
+/// Packs the traces with their sidecars, so that `analyze` gives the page's report. Traces of several
+/// folders keep those, since their names may be the same.
 fn archive(traces: &[PathBuf]) -> anyhow::Result<File> {
+    let mut above = traces.iter().take(1).flat_map(|first| first.ancestors().skip(1));
+    let root =
+        above.find(|folder| traces.iter().all(|trace| trace.starts_with(folder))).unwrap_or(Path::new(""));
+    let sidecars = traces.iter().map(|trace| sidecar_path(trace)).filter(|sidecar| sidecar.is_file());
     let mut archive = tar::Builder::new(tempfile::tempfile()?);
-    for trace in traces {
-        archive.append_path_with_name(trace, trace.file_name().unwrap_or_default())?;
+    for file in traces.iter().cloned().chain(sidecars) {
+        archive.append_path_with_name(&file, file.strip_prefix(root)?)?;
     }
     Ok(archive.into_inner()?)
 }
@@ -99,9 +105,12 @@ fn speedscope(files: &[PathBuf]) -> anyhow::Result<File> {
     Ok(file)
 }
 
+/// Leaves out the files that cannot be read, which the page lists.
 fn merged(traces: &[PathBuf]) -> anyhow::Result<File> {
     let mut gzip = GzEncoder::new(tempfile::tempfile()?, Compression::fast());
-    let errors = merge(&find_traces(traces).0, &MergeFilter::default(), &mut gzip)?.errors;
-    ensure!(errors.is_empty(), "{}", errors[0]);
+    let merged = merge(&find_traces(traces).0, &MergeFilter::default(), &mut gzip)?;
+    if let (0, Some(error)) = (merged.traces, merged.errors.first()) {
+        bail!("{error}");
+    }
     Ok(gzip.finish()?)
 }

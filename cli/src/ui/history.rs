@@ -40,7 +40,8 @@ impl History {
             let spread = |figure: fn(&LiveWorker) -> Option<u64>| {
                 let mut values: Vec<_> = workers.iter().filter_map(figure).collect();
                 values.sort_unstable();
-                Some([*values.first()?, values[values.len() / 2], *values.last()?])
+                let (least, most) = (*values.first()?, *values.last()?);
+                Some([least, values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]), most])
             };
             moments.push_back(Moment {
                 time,
@@ -51,5 +52,23 @@ impl History {
             });
         }
         moments.iter().cloned().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_median_of_an_even_number_lies_between_the_middle_two() {
+        for (percents, expected) in
+            [(&[93, 20][..], [20, 56, 93]), (&[93, 20, 30], [20, 30, 93]), (&[7], [7; 3])]
+        {
+            let workers: Vec<_> = percents
+                .iter()
+                .map(|&percent| LiveWorker { cpu_percent: Some(percent), ..LiveWorker::default() })
+                .collect();
+            assert_eq!(History::default().record("run", Some(&workers))[0].cpu_percent, Some(expected));
+        }
     }
 }

@@ -8,6 +8,7 @@ mod guard;
 mod history;
 mod models;
 mod pages;
+mod prepared;
 mod query;
 mod routes;
 pub mod server;

@@ -42,6 +42,22 @@ pub struct RunModel {
     /// From the agents, while the run has pods.
     pub steps: Option<StepHistory>,
     pub requests: Vec<GpuTraceRequest>,
+    pub rights: Rights,
+}
+
+/// What the user may do in a page's namespace, and so is offered.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rights {
+    pub may_trace: bool,
+    pub may_download: bool,
+}
+
+impl Default for Rights {
+    /// On disk, nothing is forbidden.
+    fn default() -> Self {
+        Self { may_trace: true, may_download: true }
+    }
 }
 
 #[derive(Default, Serialize)]
@@ -67,6 +83,13 @@ pub struct TraceModel {
     pub earlier: Vec<Choice>,
     pub compare: String,
     pub diff: Option<Diff>,
+    /// Why there is no comparison with `compare`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff_error: Option<String>,
+    /// The name of the `TrainingRun` that was traced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<String>,
+    pub rights: Rights,
 }
 
 #[derive(Clone, Copy, Serialize)]

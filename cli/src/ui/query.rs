@@ -2,6 +2,8 @@
 
 use serde::Deserialize;
 
+use crate::client::refusal::Refusal;
+
 /// The filters and choices of a page. An empty text means that none was made.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -18,4 +20,14 @@ pub struct Query {
     pub page: usize,
     /// The earlier trace to compare with.
     pub compare: String,
+}
+
+impl Query {
+    /// Reads a query. Names are typed or pasted, and Kubernetes' have neither capitals nor spaces.
+    pub fn parse(text: &str) -> Result<Self, Refusal> {
+        let query: Self =
+            serde_urlencoded::from_str(text).map_err(|error| Refusal::new(400, error.to_string()))?;
+        let tidy = |typed: &str| typed.trim().to_lowercase();
+        Ok(Self { namespace: query.namespace.as_deref().map(tidy), name: tidy(&query.name), ..query })
+    }
 }

@@ -11,15 +11,20 @@ use warp::Reply;
 use warp::reply::{self, Response};
 
 use super::files::{self, FileChoice};
+use super::prepared::Prepared;
 use super::query::Query;
-use super::source::cluster::{ClusterSource, Submission, TraceForm};
+use super::source::cluster::ClusterSource;
 use super::source::disk::DiskSource;
+use super::source::form::{Submission, TraceForm};
 use super::{guard, pages};
 use crate::client::refusal::Refusal;
 use crate::output::explain;
 
 /// With this header, a page's URL gives only what is inside `<main>`.
 const FRAGMENT_HEADER: &str = "x-fragment";
+
+/// With this header, a download's URL gives only the URL of the finished download.
+const PREPARE_HEADER: &str = "x-prepare";
 
 /// What the dashboard shows.
 pub enum Source {
@@ -33,6 +38,7 @@ pub struct Dashboard {
     pub token: String,
     /// The URL of Perfetto's UI.
     pub perfetto: String,
+    pub prepared: Prepared,
 }
 
 /// One HTTP request to the dashboard.
@@ -84,6 +90,12 @@ impl Dashboard {
             (["icon.svg"], _) => return asset("image/svg+xml", include_str!("icon.svg")),
             (["api", route @ ..], Some(form)) => (Rendering::Json, self.post(route, form).await),
             (_, Some(_)) => return StatusCode::METHOD_NOT_ALLOWED.into_response(),
+            (["api", "prepared", id], None) => {
+                (Rendering::Json, self.prepared.take(id).await.map_err(Into::into))
+            }
+            (["api", route @ ..], None) if call.headers.contains_key(PREPARE_HEADER) => {
+                (Rendering::Json, self.prepare(route).await)
+            }
             (["api", route @ ..], None) => {
                 (Rendering::Json, self.get(route, &call.query, Rendering::Json).await)
             }
@@ -114,9 +126,13 @@ impl Dashboard {
         pages::shell(&self.token, &self.perfetto, tabs, section)
     }
 
+    async fn prepare(&self, route: &[&str]) -> anyhow::Result<Response> {
+        let id = self.prepared.keep(self.get(route, "", Rendering::Json).await?).await;
+        Ok(reply::json(&json!({"url": format!("api/prepared/{id}")})).into_response())
+    }
+
     async fn get(&self, route: &[&str], query: &str, rendering: Rendering) -> anyhow::Result<Response> {
-        let query: Query =
-            serde_urlencoded::from_str(query).map_err(|error| Refusal::new(400, error.to_string()))?;
+        let query = Query::parse(query)?;
         let names = route.iter().copied().chain(query.namespace.as_deref()).chain([query.compare.as_str()]);
         if !names.filter(|name| !name.is_empty()).all(is_name) {
             bail!(Refusal::new(400, "A namespace or name has only letters, digits, `-` and `.`."));

@@ -9,6 +9,7 @@ use anyhow::Context;
 use warp::Filter;
 
 use super::guard;
+use super::prepared::Prepared;
 use super::routes::{Call, Dashboard, Source};
 use super::source::cluster::ClusterSource;
 use super::source::disk::DiskSource;
@@ -57,7 +58,8 @@ impl Ui {
         let token = uuid::Uuid::new_v4().simple().to_string();
         let url = format!("http://{}/{token}/", listener.local_addr()?);
         let (first_url, redirect) = guard::one_time_redirect(listener.local_addr()?, url.clone());
-        let dashboard = Arc::new(Dashboard { source, token, perfetto: self.perfetto_url });
+        let dashboard =
+            Arc::new(Dashboard { source, token, perfetto: self.perfetto_url, prepared: Prepared::default() });
 
         let (serving, text) = (Arc::clone(&dashboard), || warp::any().map(String::new));
         let body =

@@ -11,6 +11,7 @@ use crate::daemon::base_config::BaseConfig;
 use crate::daemon::registry::Registry;
 use crate::host::notifier::Notifier;
 use crate::metrics::Metrics;
+use crate::pods::Pods;
 use crate::processes::holds::Holds;
 use crate::processes::learned::Learned;
 use crate::supervisor::Supervisor;
@@ -23,6 +24,7 @@ pub struct Tools {
     pub max_trace_bytes: u64,
     /// The state of a trace that has just been stored: `Uploading` if there is a bucket, or else `OnNode`.
     pub first_storage_state: StorageState,
+    pub pods: Arc<Pods>,
     pub registry: Arc<Registry>,
     pub base_config: Arc<BaseConfig>,
     pub holds: Arc<Holds>,

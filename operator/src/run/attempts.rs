@@ -123,7 +123,8 @@ fn begin(status: &mut Status, workers: Vec<Worker>, cluster: &ClusterView<'_>) {
 /// Whether the run has no live worker, and no known end.
 pub fn is_in_doubt(status: &Status) -> bool {
     status.attempts.last().is_some_and(|last| {
-        last.state == RunState::Running && last.workers.iter().all(|worker| !worker.alive)
+        [status.state, last.state].contains(&RunState::Running)
+            && last.workers.iter().all(|worker| !worker.alive)
     })
 }
 
@@ -140,8 +141,13 @@ pub fn conclude(
         return;
     }
     let dead_for = since(attempt.end_time.get_or_insert(whole_seconds(cluster.now)).0, cluster.now);
-    Ending { state: attempt.state, detail: attempt.detail } =
-        ending::of_run(&attempt.workers, workload, dead_for, cluster);
+    let is_new = attempt.state == RunState::Running;
+    if is_new {
+        Ending { state: attempt.state, detail: attempt.detail } =
+            ending::of_attempt(&attempt.workers, workload, dead_for, cluster);
+    }
+    let ended = Ending { state: attempt.state, detail: attempt.detail.clone() };
+    Ending { state: status.state, detail: status.detail } = ending::of_run(ended, is_new, workload, dead_for);
 }
 
 #[cfg(test)]

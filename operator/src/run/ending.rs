@@ -12,9 +12,12 @@ use crate::target::{Exit, Pod};
 
 /// How long a kubelet gets to report an exit, or a launcher to start new workers.
 const WAIT_FOR_CAUSE: Duration = Duration::from_mins(1);
+/// How long a workload gets to start its workers again. A Job's pauses grow to six minutes, and an image must be pulled.
+const WAIT_FOR_RESTART: Duration = Duration::from_mins(10);
 /// A node's clock may be this far behind the API server's.
 const MAX_CLOCK_SKEW: Duration = Duration::from_secs(2);
 const MAX_DETAIL_BYTES: usize = 300;
+const OUT_OF_MEMORY: &str = "ran out of memory";
 
 /// Whether a worker ran in this pod, and not in an earlier one of the same name.
 pub fn ran_in(worker: &Worker, pod: &Pod) -> bool {
@@ -36,9 +39,9 @@ impl Ending {
     }
 }
 
-/// Tells how a run ended whose workers have all been dead for `dead_for`. It stays `Running` while the
+/// Tells how the latest attempt ended, whose workers have all been dead for `dead_for`. It stays `Running` while the
 /// cause may yet show.
-pub fn of_run(
+pub fn of_attempt(
     workers: &[Worker],
     workload: &WorkloadState,
     dead_for: Duration,
@@ -48,13 +51,18 @@ pub fn of_run(
     let all_clean = !exits.is_empty()
         && exits.len() == workers.len()
         && exits.iter().all(|(_, exit)| exit.exit_code == 0);
-    match (workload, lost_node(workers, cluster), failure(&exits)) {
+    let has_failed = matches!(workload, WorkloadState::Failed(_));
+    let failure =
+        failure(&exits).map(|failure| beside_lost_pod(failure, lost_pod(workers, cluster), has_failed));
+    match (workload, lost_node(workers, cluster), failure) {
         (WorkloadState::Gone, ..) => Ending::new(
             RunState::Aborted,
             "The workload was deleted while it ran, or before its end was seen",
         ),
         (WorkloadState::Succeeded, ..) => Ending::new(RunState::Finished, String::new()),
-        (WorkloadState::Suspended, ..) => Ending::new(RunState::Aborted, "The workload was suspended"),
+        (WorkloadState::Suspended, ..) => {
+            Ending::new(RunState::Aborted, "The workload was suspended, or scaled to zero")
+        }
         (_, Some(ending), _) | (_, _, Some(ending)) => ending,
         (WorkloadState::Failed(why), ..) => {
             Ending::new(RunState::Errored, clip(&format!("The workload failed: {why}"), MAX_DETAIL_BYTES))
@@ -73,11 +81,31 @@ pub fn of_run(
     }
 }
 
+/// Tells the state of a run whose latest attempt has ended as `attempt` says. It stays `Running` while its
+/// workload may start another. `is_new` says that the attempt's ending already took this state of the workload in.
+pub fn of_run(attempt: Ending, is_new: bool, workload: &WorkloadState, dead_for: Duration) -> Ending {
+    let since = |state, what: &str| {
+        Ending::new(state, format!("{what}. Its last attempt had ended: {}", attempt.detail))
+    };
+    match workload {
+        _ if matches!(attempt.state, RunState::Running | RunState::Finished) => attempt,
+        WorkloadState::Active if dead_for < WAIT_FOR_RESTART => {
+            since(RunState::Running, "It waits for a restart")
+        }
+        WorkloadState::Gone if !is_new => since(RunState::Aborted, "The workload was deleted"),
+        WorkloadState::Suspended if !is_new => {
+            since(RunState::Aborted, "The workload was suspended, or scaled to zero")
+        }
+        WorkloadState::Succeeded => Ending::new(RunState::Finished, String::new()),
+        _ => attempt,
+    }
+}
+
 /// Tells how an attempt ended whose successor has begun.
 pub fn of_restart(workers: &[Worker], cluster: &ClusterView<'_>) -> Ending {
     let dead: Vec<_> = workers.iter().filter(|worker| !worker.alive).cloned().collect();
     let known = lost_node(&dead, cluster)
-        .or_else(|| failure(&exits(&dead, cluster)))
+        .or_else(|| Some(beside_lost_pod(failure(&exits(&dead, cluster))?, lost_pod(&dead, cluster), false)))
         .or_else(|| lost_pod(&dead, cluster));
     known.unwrap_or_else(|| {
         Ending::new(RunState::Errored, "Workers ended, and were restarted inside their containers")
@@ -99,11 +127,23 @@ fn failure(exits: &[(&Worker, Exit)]) -> Option<Ending> {
     let is_oom = |exit: &Exit| exit.reason.as_deref() == Some("OOMKilled");
     let failed = exits.iter().filter(|(_, exit)| exit.exit_code != 0 || is_oom(exit));
     let (worker, exit) = failed.min_by_key(|(_, exit)| (!is_oom(exit), exit.finished_at.clone()))?;
-    let how = if is_oom(exit) { "ran out of memory" } else { "failed" };
+    let how = if is_oom(exit) { OUT_OF_MEMORY } else { "failed" };
     Some(Ending::new(
         RunState::Errored,
         format!("The pod {} {how}, with exit code {}", worker.pod, exit.exit_code),
     ))
+}
+
+/// Names both a pod that failed and one that was deleted. A deleted rank takes the others with it, so it comes first.
+/// But a workload that has failed deletes its other pods, and no peer's end makes a pod run out of memory.
+fn beside_lost_pod(failure: Ending, lost: Option<Ending>, workload_has_failed: bool) -> Ending {
+    let Some(lost) = lost else { return failure };
+    let (first, second) = if workload_has_failed || failure.detail.contains(OUT_OF_MEMORY) {
+        (failure, lost)
+    } else {
+        (lost, failure)
+    };
+    Ending::new(first.state, format!("{}. {}", first.detail, second.detail))
 }
 
 fn lost_node(workers: &[Worker], cluster: &ClusterView<'_>) -> Option<Ending> {
@@ -138,7 +178,7 @@ mod tests {
             ..Worker::default()
         };
         let cluster = ClusterView { node: &|_| node, pod: &|_| pod.clone(), now: Timestamp::UNIX_EPOCH };
-        of_run(&[worker], workload, Duration::from_secs(dead_for), &cluster)
+        of_attempt(&[worker], workload, Duration::from_secs(dead_for), &cluster)
     }
 
     #[test]
@@ -159,6 +199,49 @@ mod tests {
         ] {
             let found = ending(container.as_ref(), node, workload, dead_for);
             assert!(found.state == state && found.detail.contains(words), "{container:?}: {found:?}");
+        }
+    }
+
+    #[test]
+    fn a_deleted_pod_is_named_before_the_peer_that_failed_unless_the_workload_deleted_it() {
+        let failed = json!({"state": {"terminated": {"exitCode": 1}}});
+        let pod = Pod::example("peer", &json!({"status": {"containerStatuses": [failed]}}));
+        let workers = ["peer", "deleted"].map(|pod| Worker {
+            pod: pod.into(),
+            start_time: Some(Time(Timestamp::UNIX_EPOCH)),
+            ..Worker::default()
+        });
+        let find = |worker: &Worker| (worker.pod == "peer").then(|| pod.clone());
+        let cluster = ClusterView { node: &|_| NodeView::Reported, pod: &find, now: Timestamp::UNIX_EPOCH };
+        let both = "The pod deleted was deleted or evicted. The pod peer failed, with exit code 1";
+        for found in [
+            of_attempt(&workers, &WorkloadState::Active, Duration::ZERO, &cluster),
+            of_restart(&workers, &cluster),
+        ] {
+            assert_eq!((found.state, found.detail.as_str()), (Aborted, both));
+        }
+        let found = of_attempt(&workers, &WorkloadState::Failed(String::new()), Duration::ZERO, &cluster);
+        assert!(found.state == Errored && found.detail.starts_with("The pod peer failed"), "{found:?}");
+    }
+
+    #[test]
+    fn a_run_outlives_a_failed_attempt_while_its_workload_may_restart() {
+        for (workload, minutes, state, start) in [
+            (WorkloadState::Active, 9, Running, "It waits for a restart"),
+            (WorkloadState::Active, 10, Errored, "It crashed"),
+            (WorkloadState::Silent, 0, Errored, "It crashed"),
+            (WorkloadState::Failed("BackoffLimitExceeded".into()), 1, Errored, "It crashed"),
+            (WorkloadState::Gone, 1, Aborted, "The workload was deleted"),
+            (WorkloadState::Suspended, 1, Aborted, "The workload was suspended"),
+        ] {
+            let found =
+                of_run(Ending::new(Errored, "It crashed"), false, &workload, Duration::from_mins(minutes));
+            assert!(
+                found.state == state
+                    && found.detail.starts_with(start)
+                    && found.detail.ends_with("It crashed"),
+                "{found:?}"
+            );
         }
     }
 }

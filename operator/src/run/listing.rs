@@ -52,8 +52,11 @@ pub fn sum_up(status: &mut Status, inherited: Option<Totals>) {
     let least = inherited.filter(|totals| totals.attempt == last.number).unwrap_or_default();
     status.worker_count = count(last.workers.len()).max(least.workers);
     status.gpu_count = count(gpus.len()).max(least.gpus);
-    (status.state, status.detail) = (last.state, last.detail.clone());
-    status.end_time = last.end_time.clone().filter(|_| last.state != RunState::Running);
+    // After an attempt's end, the run's state also depends on its workload.
+    if last.state == RunState::Running {
+        (status.state, status.detail) = (last.state, last.detail.clone());
+    }
+    status.end_time = last.end_time.clone().filter(|_| status.state != RunState::Running);
 }
 
 /// Gives the status as it is written, with no more workers than etcd has room for.

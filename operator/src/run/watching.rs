@@ -35,7 +35,7 @@ impl Watcher {
     pub fn observe(&self, key: &RunKey, watched: &mut Watched, status: &mut Status, now: Timestamp) {
         let (namespace, name) = (key.namespace.as_str(), &key.workload.run_name());
         watched.counted.begin(|| self.outcomes(namespace, status));
-        let running = status.attempts.last().filter(|_| status.state == RunState::Running);
+        let running = status.attempts.last().filter(|attempt| attempt.state == RunState::Running);
         let history = if let Some(attempt) = running {
             watched.history.take_if(|history| history.attempt != attempt.number);
             let resume = || History::resume(status.progress.as_ref(), attempt.number, now);

@@ -37,6 +37,15 @@ struct Spec {
     containers: Box<[Named]>,
     init_containers: Box<[Named]>,
     scheduling_gates: Vec<IgnoredAny>,
+    restart_policy: RestartPolicy,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+enum RestartPolicy {
+    Never,
+    #[default]
+    #[serde(other)]
+    AfterAFailure,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -100,6 +109,11 @@ impl Pod {
     pub fn has_ended(&self) -> bool {
         matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
             || self.metadata.deletion_timestamp.is_some()
+    }
+
+    /// Whether the kubelet would start a failed container of it again.
+    pub fn restarts_containers(&self) -> bool {
+        self.spec.restart_policy != RestartPolicy::Never && !self.has_ended()
     }
 
     pub fn node(&self) -> Option<&str> {

@@ -1,5 +1,8 @@
 //! The dashboard's guards, its pages for when things are wrong, a large run, and traces on disk.
 
+mod files;
+mod runs;
+
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
@@ -134,10 +137,8 @@ fn each_trouble_has_its_page_and_a_page_recovers_by_itself() {
     assert_eq!(browser.eval("document.querySelectorAll('main img').length"), 0);
     browser.click("iterations");
     browser.click("Show manifest");
-    assert!(browser.until_shown("kind: GpuTraceRequest").contains("iterations: 3"));
+    assert!(browser.until_shown("kind: GpuTraceRequest").contains("iterations: 10"));
     assert_eq!(browser.errors(), [Value::Null; 0]);
-    browser.click("Trace");
-    browser.until_shown(r#"cannot create resource "gputracerequests""#);
     browser.enter("ranks", "7-4");
     browser.until_shown("no rising range");
 

@@ -87,7 +87,7 @@ fn a_pod_that_is_deleted_and_made_again_mid_trace_is_not_mistaken_for_the_old_on
     team.until_all(&name, TraceState::Recording);
     team.kubectl("delete pod/a").run();
     team.start([Trainer::new("a", "trainer.py serve")]);
-    assert_failed(&team.finished(&name), Reason::ProcessExited, "pod/a");
+    assert_failed(&team.finished(&name), Reason::ProcessExited, "The pod was deleted or evicted");
     team.trace(pod("a", json!({})));
     assert_eq!(team.times_traced("a"), 1);
 }

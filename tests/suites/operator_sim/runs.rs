@@ -80,3 +80,37 @@ fn a_nodes_label_follows_its_gpus_and_comes_back_when_it_is_removed() {
     publish(&[]);
     until_label(None);
 }
+
+#[test]
+fn a_job_that_retries_stays_running_and_one_that_is_deleted_meanwhile_says_so() {
+    let _operator = Operator::shared(&[]);
+    let team = Team::on_nodes(0);
+    let (sandbox, agent) =
+        (&team.sandbox, Agent::new(&format!("{}-node", team.namespace()), Release::Current));
+    let uid = sandbox.kubectl("create job retried --image=none").json()["metadata"]["uid"].take();
+    team.add_pod(&agent, "a", [0]);
+    let (pod, owner) = (
+        format!("/api/v1/namespaces/{}/pods/a", team.namespace()),
+        json!({"apiVersion": "batch/v1", "kind": "Job", "name": "retried", "uid": uid}),
+    );
+    api::merge_patch(&pod, &json!({"metadata": {"ownerReferences": [owner]}}));
+    agent.start();
+    sandbox.run_when("retried", |status| status.worker_count == 1);
+
+    let exited = json!({"name": "main", "image": "none", "imageID": "", "restartCount": 0, "ready": false, "state": {"terminated": {"exitCode": 1}}});
+    api::merge_patch(
+        &format!("{pod}/status"),
+        &json!({"status": {"phase": "Failed", "containerStatuses": [exited]}}),
+    );
+    agent.node().roster.pods.clear();
+    let waiting = sandbox.run_when("retried", |status| status.attempts[0].state == RunState::Errored);
+    assert!(waiting.state == RunState::Running && waiting.end_time.is_none(), "{waiting:?}");
+
+    sandbox.kubectl("delete job/retried --wait=false").run();
+    let ended = sandbox.run_when("retried", |status| status.state != RunState::Running);
+    assert_eq!((ended.state, ended.attempts[0].state), (RunState::Aborted, RunState::Errored));
+    assert_eq!(
+        ended.detail,
+        "The workload was deleted. Its last attempt had ended: The pod a failed, with exit code 1"
+    );
+}

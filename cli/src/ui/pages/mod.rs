@@ -1,6 +1,7 @@
 //! The pages, as HTML. maud escapes every name.
 #![expect(clippy::needless_pass_by_value, reason = "markup is made to be handed over")]
 
+mod form;
 mod lists;
 mod nodes;
 mod plot;

@@ -1,16 +1,14 @@
-//! One run: its workers now, and the form that traces it.
+//! One run: its workers now, its traces and its attempts.
 
 use std::collections::{BTreeSet, HashMap};
-use std::time::Duration;
 
 use gputrace_api::gateway::{WORKERS_PER_PAGE, WorkerPage};
 use gputrace_api::run::{RunState, TrainingRunStatus as Status, Worker};
-use gputrace_protocol::headroom::spoken;
-use gputrace_protocol::plan::default_duration;
-use gputrace_protocol::{Candidate, LiveWorker};
+use gputrace_protocol::LiveWorker;
 use kube::ResourceExt;
 use maud::{Markup, html};
 
+use super::form::form;
 use super::lists::request_table;
 use super::plot::{self, Unit};
 use super::steps::{captures, steps};
@@ -22,6 +20,8 @@ use crate::ui::query::Query;
 /// With more workers, a cell of the heat map is too small for its text.
 const MAX_LABELLED_CELLS: usize = 128;
 const MAX_NAMED_OUTLIERS: usize = 6;
+/// The operator marks no outlier among fewer workers.
+const MIN_COMPARED: usize = 3;
 const MAX_LINKED_LOGS: usize = 32;
 
 /// A worker of the status, with its figures if its agent gave any.
@@ -83,7 +83,7 @@ pub fn run(model: &RunModel, query: &Query) -> Markup {
                 @for image in &status.images { " · " (image) }
             }
         } }
-        div { @if is_running { (form(&path, &status)) } }
+        div { @if is_running { (form(&path, &status, model.rights)) } }
         div { (steps(model, &status)) }
         section hidden[status.captures.is_empty()] { (captures(&run.namespace().unwrap_or_default(), &status)) }
         div {
@@ -111,7 +111,7 @@ pub fn run(model: &RunModel, query: &Query) -> Markup {
         }
         section {
             h2 { "Traces" }
-            @if model.requests.is_empty() { p.soft { "None yet." @if is_running { " Press Trace to take one, or Why if the run is hung or slow." } } } @else { (request_table(&model.requests)) }
+            @if model.requests.is_empty() { p.soft { "None yet." @if is_running && model.rights.may_trace { " Press Trace to take one, or Why if the run is hung or slow." } } } @else { (request_table(&model.requests)) }
             @for name in status.traces.iter().filter(|name| !model.requests.iter().any(|request| request.name_any() == **name)) {
                 p { a href={ "traces/" (run.namespace().unwrap_or_default()) "/" (name) } { (name) } span.soft { " (its request is deleted)" } }
             }
@@ -121,29 +121,12 @@ pub fn run(model: &RunModel, query: &Query) -> Markup {
             h2 { "GPU log" }
             p.links {
                 @if gpu_nodes.is_empty() { span.soft { "The run has held no GPU." } }
-                @for node in gpu_nodes.iter().take(MAX_LINKED_LOGS) { a href={ "api/" (path) "/gpu-log/" (node) } download { (node) ".csv" } }
-                @if gpu_nodes.len() > MAX_LINKED_LOGS { span.soft { "For any other node, put its name into such a link." } }
+                @else if !model.rights.may_download { span.soft { "Downloads need the role edit." } }
+                @else {
+                    @for node in gpu_nodes.iter().take(MAX_LINKED_LOGS) { a href={ "api/" (path) "/gpu-log/" (node) } download { (node) ".csv" } }
+                    @if gpu_nodes.len() > MAX_LINKED_LOGS { span.soft { "For any other node, put its name into such a link." } }
+                }
             }
-        }
-    }
-}
-
-/// Its empty duration is the operator's default, which it shows as far as the status tells.
-fn form(path: &str, status: &Status) -> Markup {
-    let step = status.progress.as_ref().and_then(|progress| progress.step_us);
-    let step = step.map(|micros| Duration::from_micros(micros.unsigned_abs()));
-    let default =
-        default_duration(&[Candidate { step, uses_gpu: status.gpu_count > 0, ..Candidate::default() }]);
-    html! {
-        form #trace .card action={ "api/" (path) } {
-            label { "Ranks" input name="ranks" placeholder="all, or 0,4-7" size="12"; }
-            label { "By" select #by { option value="duration" { "duration" } option value="iterations" { "iterations" } } }
-            label { "Duration" input name="duration" placeholder={ "about " (spoken(default)) } title="By default about six whole steps, as far as the job's limits allow" size="10"; }
-            label hidden { "Steps" input name="iterations" type="number" value="3" min="1" max="1000" required disabled; }
-            button.primary value="trace" { "Trace" }
-            button value="why" title="Says which rank holds the job up, and at which line. It only reads." { "Why" }
-            button value="manifest" { "Show manifest" }
-            output aria-live="polite" {}
         }
     }
 }
@@ -194,7 +177,8 @@ fn heat_map(rows: &[Row], path: &str, metric: &str, has_gpus: bool) -> Markup {
             }
             p.soft {
                 "Stronger is higher, up to " (unit.show(top)) ". "
-                @if odd.is_empty() { "No worker stands apart." } @else {
+                @if odd.is_empty() && rows.len() < MIN_COMPARED { "These are too few workers to tell whether one stands apart." }
+                @else if odd.is_empty() { "No worker stands apart." } @else {
                     b.alert { "! " (odd[..odd.len().min(MAX_NAMED_OUTLIERS)].join("; ")) @if odd.len() > MAX_NAMED_OUTLIERS { " and " (odd.len() - MAX_NAMED_OUTLIERS) " more" } }
                 }
             }

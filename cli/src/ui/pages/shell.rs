@@ -42,7 +42,7 @@ pub fn shell(token: &str, perfetto_url: &str, tabs: &[Tab], section: Option<&str
                         }
                     }
                 }
-                p #banner .notice.bad role="alert" hidden {}
+                p #banner .notice role="alert" hidden {}
                 main aria-busy="true" {
                     (message("Loading…", html! { p { "If this lasts, check that " code { "kubectl" } " reaches the cluster. Large traces on disk take a few seconds." } }))
                 }
@@ -60,9 +60,16 @@ pub fn error_page(code: StatusCode, error: &anyhow::Error) -> Markup {
                 "Once it is, this page goes on by itself. To look at traces on disk meanwhile, run " code { "kubectl gputrace ui DIR" } "."
             },
         ),
+        404 if Refusal::kind_of(error) == RefusalKind::NoTracesOnDisk => {
+            ("No traces here yet", html! { "This page shows them as soon as there are any." })
+        }
+        400 => (
+            "That cannot be looked up",
+            html! { "Go back and correct it, or " a href="./" { "go to the first page" } "." },
+        ),
         401 => (
             "Your credentials were refused",
-            html! { "Log in to the cluster again, and restart the dashboard." },
+            html! { "Log in to the cluster again. If this page does not go on by itself, restart the dashboard." },
         ),
         403 => (
             "You may not see this",
@@ -70,7 +77,7 @@ pub fn error_page(code: StatusCode, error: &anyhow::Error) -> Markup {
                 "Ask an administrator for a role in that namespace, or start with " code { "kubectl gputrace ui -n NAMESPACE" } " for one of your own."
             },
         ),
-        400 | 404 | 410 => {
+        404 | 410 => {
             ("Not found", html! { "It may have expired. " a href="./" { "Go to the first page" } "." })
         }
         _ => (

@@ -2,32 +2,31 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use anyhow::Context;
 use gputrace_analysis::Report;
 use gputrace_api::run::{RunState, TrainingRun};
-use gputrace_api::{GpuNode, GpuTraceRequest, GpuTraceRequestSpec, Mode, Target, Workload};
+use gputrace_api::{GpuNode, GpuTraceRequest, Target, Workload};
 use gputrace_protocol::storage::Place;
 use k8s_openapi::NamespaceResourceScope;
-use kube::api::PostParams;
 use kube::{Api, Resource, ResourceExt};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 
+use super::run_requests::is_of_run;
 use crate::client::cluster::{Cluster, call, newest_first};
 use crate::client::gateway::{Gateway, file_route};
-use crate::client::new_request::{TTL_SECONDS, create, new_name};
 use crate::client::refusal::Refusal;
+use crate::client::rights::Right;
 use crate::output::explain;
-use crate::target;
 use crate::ui::history::History;
-use crate::ui::models::{Listing, NodesModel, RunModel, RunRow};
+use crate::ui::models::{Listing, NodesModel, Rights, RunModel, RunRow};
 use crate::ui::query::Query;
 
 const MAX_ROWS: usize = 300;
 /// The most namespaces whose live figures the list of runs asks for.
 const MAX_LIVE_NAMESPACES: usize = 8;
+const RIGHTS_KEPT_FOR: Duration = Duration::from_secs(5);
 
 pub struct ClusterSource {
     cluster: Cluster,
@@ -37,23 +36,11 @@ pub struct ClusterSource {
     /// The latest reports, by what tells them apart.
     pub(super) reports: Mutex<VecDeque<(String, Arc<Report>)>>,
     pub(super) inspection: Mutex<Option<(String, Arc<gputrace_inspect::Report>)>>,
+    /// The run of each request that was shown, by the request's uid.
+    pub(super) runs_of_requests: Mutex<HashMap<String, String>>,
+    /// By namespace, with the time at which they were asked for.
+    rights: Mutex<HashMap<String, (Instant, Rights)>>,
     history: Mutex<History>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct TraceForm {
-    ranks: String,
-    duration: String,
-    iterations: Option<u32>,
-}
-
-/// What a button of the form does: create a request of one mode, or only check a trace and show it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Submission {
-    Trace,
-    Inspect,
-    Preview,
 }
 
 /// Splits a result into the two fields that a model has for it.
@@ -69,6 +56,8 @@ impl ClusterSource {
             gateways: Mutex::default(),
             reports: Mutex::default(),
             inspection: Mutex::default(),
+            runs_of_requests: Mutex::default(),
+            rights: Mutex::default(),
             history: Mutex::default(),
         }
     }
@@ -101,6 +90,19 @@ impl ClusterSource {
         Arc::clone(kept)
     }
 
+    /// What the user may do in a namespace. A right that cannot be checked is offered, and its use then says why it fails.
+    pub(super) async fn rights(&self, namespace: &str) -> Rights {
+        let known = self.rights.lock().await.get(namespace).copied();
+        if let Some((_, rights)) = known.filter(|(asked, _)| asked.elapsed() < RIGHTS_KEPT_FOR) {
+            return rights;
+        }
+        let holds = async |right: Right| right.is_held(&self.cluster.client, namespace).await.unwrap_or(true);
+        let (may_trace, may_download) = tokio::join!(holds(Right::Trace), holds(Right::Download));
+        let rights = Rights { may_trace, may_download };
+        self.rights.lock().await.insert(namespace.into(), (Instant::now(), rights));
+        rights
+    }
+
     /// Lists the newest objects that match: of all namespaces if the user may see them and has named none,
     /// and otherwise of one.
     async fn list<K>(&self, query: &Query, keep: impl Fn(&K) -> bool) -> anyhow::Result<Listing<K>>
@@ -122,7 +124,7 @@ impl ClusterSource {
             }
             listed => listed?,
         };
-        items.retain(|item: &K| item.name_any().contains(query.name.trim()) && keep(item));
+        items.retain(|item: &K| item.name_any().contains(&query.name) && keep(item));
         let total = items.len();
         items.truncate(MAX_ROWS);
         Ok(Listing { namespace, total, items })
@@ -205,60 +207,17 @@ impl ClusterSource {
         let history = self.history.lock().await.record(&run.uid().unwrap_or_default(), figures);
         let query = Query { namespace: Some(namespace.into()), ..Query::default() };
         let mut requests = self.requests(&query).await?.items;
-        let own = target_of(&run);
-        requests.retain(|request| {
-            let Target { pod, workload, .. } = &request.spec.target;
-            status.traces.contains(&request.name_any())
-                || workload.as_ref().is_some_and(|workload| workload.name == name)
-                || ((pod, workload) == (&own.pod, &own.workload)
-                    && request.creation_timestamp() >= run.creation_timestamp())
-        });
-        Ok(RunModel { run, live, workers, live_error, history, steps, requests })
-    }
-
-    /// Makes a request for a run from the form, and submits it.
-    pub async fn request(
-        &self,
-        namespace: &str,
-        name: &str,
-        form: &TraceForm,
-        submission: Submission,
-    ) -> anyhow::Result<GpuTraceRequest> {
-        let is_preview = submission == Submission::Preview;
-        let bad = |field: &str, why: &str| Refusal::new(400, format!("{field}: {why}"));
-        let mut target = target_of(&call(self.api(namespace).get(name)).await?);
-        if !form.ranks.trim().is_empty() {
-            target.ranks = target::ranks(&form.ranks).map_err(|why| bad("Ranks", &why))?.0;
-        }
-        let duration = Some(form.duration.trim())
-            .filter(|text| !text.is_empty())
-            .map(target::duration)
-            .transpose()
-            .map_err(|why| bad("Duration", why))?;
-        let name = new_name(target.subject().context("the run has no workload")?);
-        let ttl_seconds_after_finished = (!is_preview).then_some(TTL_SECONDS);
-        let mode = if submission == Submission::Inspect { Mode::Inspect } else { Mode::Trace };
-        let spec = GpuTraceRequestSpec {
-            target,
-            mode,
-            duration,
-            iterations: form.iterations.filter(|_| mode.is_trace()),
-            ttl_seconds_after_finished,
-            ..GpuTraceRequestSpec::default()
-        };
-        let mut request = GpuTraceRequest::new(&name, spec);
-        request.metadata.namespace = Some(namespace.into());
-        let (api, dry_run) = (self.api(namespace), PostParams { dry_run: true, ..PostParams::default() });
-        let created = if is_preview {
-            call(api.create(&dry_run, &request)).await
-        } else {
-            create(&api, &request).await
-        };
-        match created {
-            // A viewer may still take a manifest to Git.
-            Err(error) if !(is_preview && Refusal::code_of(&error) == Some(403)) => Err(error),
-            _ => Ok(request),
-        }
+        requests.retain(|request| is_of_run(request, &run));
+        Ok(RunModel {
+            run,
+            live,
+            workers,
+            live_error,
+            history,
+            steps,
+            requests,
+            rights: self.rights(namespace).await,
+        })
     }
 
     pub async fn gpu_log(&self, namespace: &str, name: &str, node: &str) -> anyhow::Result<Vec<u8>> {
@@ -279,17 +238,5 @@ impl ClusterSource {
         nodes.sort_by_key(ResourceExt::name_any);
         let (live, live_error) = split(self.gateway(&namespace).await.live_on_all_nodes().await);
         Ok(NodesModel { namespace, nodes, live, live_error })
-    }
-}
-
-/// The target for a run. It names the workload, whose name unlike the run's is the same in Git.
-fn target_of(run: &TrainingRun) -> Target {
-    let workload = &run.spec.workload;
-    if workload.kind == "Pod" {
-        return Target { pod: Some(workload.name.clone()), ..Target::default() };
-    }
-    Target {
-        workload: Some(Workload { kind: workload.kind.clone(), name: workload.name.clone() }),
-        ..Target::default()
     }
 }

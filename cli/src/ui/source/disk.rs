@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
-use gputrace_analysis::{FindingKind, Report, analyze_files, find_traces, is_inspection};
+use gputrace_analysis::{FindingKind, Report, analyze_files, find_traces, is_inspection, may_be_trace};
 use gputrace_inspect::find_inspections;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 
-use crate::client::refusal::Refusal;
+use crate::client::refusal::{Refusal, RefusalKind};
+use crate::output::explain;
 use crate::ui::files::FileChoice;
 use crate::ui::models::{Choice, FileRow, TraceModel};
 
@@ -75,13 +76,19 @@ impl DiskSource {
     pub fn folders(&self) -> anyhow::Result<Vec<Folder>> {
         let (inputs, errors) = tokio::task::block_in_place(|| find_traces(std::slice::from_ref(&self.root)));
         let inspections = tokio::task::block_in_place(|| find_inspections(std::slice::from_ref(&self.root)));
-        if let (true, Some(error)) = (inputs.is_empty() && inspections.is_empty(), errors.first()) {
-            bail!(Refusal::new(404, error.to_string()));
+        let is_trace = |file: &PathBuf| !is_inspection(file) && may_be_trace(file);
+        let traces: Vec<_> = tokio::task::block_in_place(|| {
+            inputs.into_iter().map(|input| input.path).filter(is_trace).collect()
+        });
+        if traces.is_empty() && inspections.is_empty() {
+            let cause = errors.first().map_or_else(
+                || format!("No file in {} is a trace.", self.root.display()),
+                ToString::to_string,
+            );
+            bail!(Refusal::new(404, cause).of_kind(RefusalKind::NoTracesOnDisk));
         }
         let mut folders = BTreeMap::<_, Vec<_>>::new();
-        for file in
-            inputs.into_iter().map(|input| input.path).filter(|file| !is_inspection(file)).chain(inspections)
-        {
+        for file in traces.into_iter().chain(inspections) {
             folders
                 .entry((file.parent().unwrap_or(&self.root).to_owned(), is_inspection(&file)))
                 .or_default()
@@ -149,9 +156,12 @@ impl DiskSource {
         if folder.is_inspection {
             return Ok(tokio::task::block_in_place(|| inspection(folder)));
         }
-        let (report, mut diff) = (self.report(&folder).await, None);
+        let (report, mut diff, mut diff_error) = (self.report(&folder).await, None, None);
         if !compare.is_empty() {
-            diff = Some(gputrace_analysis::diff(&*self.report(&self.folder(compare).await?).await, &report));
+            match self.folder(compare).await {
+                Ok(before) => diff = Some(gputrace_analysis::diff(&*self.report(&before).await, &report)),
+                Err(error) => diff_error = Some(explain(&error)),
+            }
         }
         let known: HashMap<_, _> =
             report.traces.iter().map(|trace| (Path::new(&trace.file), trace)).collect();
@@ -176,6 +186,7 @@ impl DiskSource {
             title: folder.path,
             compare: compare.into(),
             diff,
+            diff_error,
             report: Some(report),
             ..TraceModel::default()
         })

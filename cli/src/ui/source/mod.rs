@@ -2,4 +2,6 @@
 
 pub mod cluster;
 pub mod disk;
+pub mod form;
+mod run_requests;
 mod traces;

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
-use gputrace_analysis::Report;
+use anyhow::{Context, bail, ensure};
+use gputrace_analysis::{Diff, Report};
 use gputrace_api::GpuTraceRequest;
+use gputrace_protocol::clip;
 use kube::ResourceExt;
 use tempfile::TempDir;
 
@@ -17,12 +18,13 @@ use crate::client::large_request::Wanted;
 use crate::client::manifest::{Manifest, StoredTrace};
 use crate::client::refusal::Refusal;
 use crate::client::report::{self, Fetched};
-use crate::output::explain;
+use crate::output::{age, explain};
 use crate::ui::files::FileChoice;
 use crate::ui::models::{Choice, FilePages, FileRow, TraceModel};
 use crate::ui::query::Query;
 
 const REPORTS_KEPT: usize = 4;
+const MAX_VERDICT_IN_LIST: usize = 70;
 
 impl ClusterSource {
     /// Gives the request, unless it is deleted, and what it has stored. The pages of a large one are not read yet.
@@ -50,6 +52,7 @@ impl ClusterSource {
             path: format!("traces/{namespace}/{name}"),
             title: name.into(),
             compare: compare.into(),
+            rights: self.rights(namespace).await,
             ..TraceModel::default()
         };
         let is_finished = request
@@ -77,39 +80,13 @@ impl ClusterSource {
             (model.report, model.report_error) =
                 split(self.report(namespace, request.as_ref(), &manifest).await);
             keep_the_full_verdict(&mut model, request.as_ref());
-            let others =
-                self.requests(&Query { namespace: Some(namespace.into()), ..Query::default() }).await?.items;
-            let is_earlier = |other: &&GpuTraceRequest| {
-                other.name_any() != name
-                    && other.spec.mode.is_trace()
-                    && other
-                        .status
-                        .as_ref()
-                        .and_then(|status| status.storage.as_ref())
-                        .is_some_and(|storage| !storage.state.is_lost())
-                    && request
-                        .as_ref()
-                        .is_none_or(|own| other.creation_timestamp() <= own.creation_timestamp())
-            };
-            let label = |other: &GpuTraceRequest| {
-                format!(
-                    "{} ({})",
-                    other.name_any(),
-                    other.status.as_ref().map_or("", |status| &status.target)
-                )
-            };
-            model.earlier = others
-                .iter()
-                .filter(is_earlier)
-                .map(|other| Choice { value: other.name_any(), label: label(other) })
-                .collect();
+            model.earlier = self.earlier_traces(namespace, name, request.as_ref()).await?;
         }
         if let Some(after) = model.report.as_ref().filter(|_| !compare.is_empty()) {
-            let (before, stored) = self.find(namespace, compare).await?;
-            model.diff = Some(gputrace_analysis::diff(
-                &*self.report(namespace, before.as_ref(), &stored).await?,
-                after,
-            ));
+            (model.diff, model.diff_error) = split(self.compare(namespace, compare, after).await);
+        }
+        if let Some(request) = &request {
+            model.run = self.run_of(request).await;
         }
         let row = |StoredTrace { key, node, entry }: StoredTrace| FileRow {
             name: key.file,
@@ -119,6 +96,45 @@ impl ClusterSource {
             size_bytes: entry.size_bytes.unwrap_or_default().unsigned_abs(),
         };
         Ok(TraceModel { request, files: manifest.traces.into_iter().map(row).collect(), ..model })
+    }
+
+    /// The requests up to this one whose traces are still there, newest first.
+    async fn earlier_traces(
+        &self,
+        namespace: &str,
+        name: &str,
+        own: Option<&GpuTraceRequest>,
+    ) -> anyhow::Result<Vec<Choice>> {
+        let others =
+            self.requests(&Query { namespace: Some(namespace.into()), ..Query::default() }).await?.items;
+        let choice = |other: &GpuTraceRequest| {
+            let (status, made) = (other.status.as_ref()?, other.creation_timestamp());
+            let fits = other.name_any() != name
+                && other.spec.mode.is_trace()
+                && !status.storage.as_ref()?.state.is_lost()
+                && own.is_none_or(|own| made <= own.creation_timestamp());
+            let verdict =
+                status.summary.as_ref().map_or(status.phase.into(), |summary| summary.verdict.as_str());
+            let age = age(made.map(|time| time.0));
+            let label = format!(
+                "{} ({}), {age} ago: {}",
+                other.name_any(),
+                status.target,
+                clip(verdict, MAX_VERDICT_IN_LIST)
+            );
+            fits.then(|| Choice { value: other.name_any(), label })
+        };
+        Ok(others.iter().filter_map(choice).collect())
+    }
+
+    async fn compare(&self, namespace: &str, earlier: &str, after: &Report) -> anyhow::Result<Diff> {
+        let (request, stored) = self.find(namespace, earlier).await?;
+        ensure!(!stored.is_empty(), "The request {earlier} gave no trace. Choose another.");
+        ensure!(
+            request.as_ref().is_none_or(|request| request.spec.mode.is_trace()),
+            "{earlier} is an inspection. Choose a trace."
+        );
+        Ok(gputrace_analysis::diff(&*self.report(namespace, request.as_ref(), &stored).await?, after))
     }
 
     /// Gives the request's report, which is kept for the next few pages.

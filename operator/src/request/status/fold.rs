@@ -21,6 +21,7 @@ const STILL_RECORDING: &str = " Still recording, or about to: ";
 /// A process or a part of the target that gave no trace.
 struct Loss<'a> {
     who: String,
+    pod: &'a str,
     reason: Reason,
     message: &'a str,
 }
@@ -53,7 +54,7 @@ pub fn finish(status: &mut Status, mode: Mode, now: Timestamp, unsettled: impl F
         }
     };
     let commonest = commonest(&losses);
-    let explanation = commonest.map(|reason| explain(status, &losses, reason)).unwrap_or_default();
+    let explanation = commonest.map(|reason| explain(&losses, reason)).unwrap_or_default();
     let open: Vec<_> = traces(status)
         .filter(|(_, trace)| trace.is_open() && trace.is_settled())
         .map(|(_, trace)| name(trace))
@@ -77,10 +78,11 @@ pub fn finish(status: &mut Status, mode: Mode, now: Timestamp, unsettled: impl F
 fn losses(status: &Status) -> Vec<Loss<'_>> {
     let failed = traces(status).filter_map(|(_, trace)| {
         let reason = trace.reason?;
-        Some(Loss { who: name(trace), reason, message: &trace.message })
+        Some(Loss { who: name(trace), pod: &trace.pod, reason, message: &trace.message })
     });
     let missed = status.missing.iter().map(|missing| Loss {
         who: place(missing),
+        pod: &missing.pod,
         reason: missing.reason,
         message: &missing.message,
     });
@@ -143,15 +145,22 @@ fn commonest(losses: &[Loss<'_>]) -> Option<Reason> {
     counts.into_iter().rev().max_by_key(|&(_, count)| count).map(|(reason, _)| reason)
 }
 
-/// Names who was lost for `reason`, and gives the first message for it.
-fn explain(status: &Status, losses: &[Loss<'_>], reason: Reason) -> String {
-    let (who, message) = describe(losses.iter().filter(|loss| loss.reason == reason));
+/// Names who was lost for `reason`, gives the first message for it, and counts the other losses.
+fn explain(losses: &[Loss<'_>], reason: Reason) -> String {
+    let (mut explained, mut others): (Vec<_>, Vec<_>) = losses.iter().partition(|loss| loss.reason == reason);
+    // A deleted pod leads, since it takes the job's other pods with it. A node says each message only once.
+    if let Some(deleted) =
+        explained.iter().find(|loss| Failure::tells_of_deleted_pod(loss.message)).map(|loss| loss.pod)
+    {
+        others.extend(explained.extract_if(.., |loss| loss.pod != deleted));
+    }
+    let (who, message) = describe(explained.into_iter());
     let who = if who.is_empty() { who } else { format!("{who}: ") };
-    let more = match (losses.iter().any(|loss| loss.reason != reason), &status.manifest) {
-        (false, _) => "",
-        (true, None) => " `nodes` and `missing` have other reasons too.",
-        (true, Some(_)) => " `manifest.failures` has other reasons too.",
-    };
+    let mut counts = BTreeMap::<_, usize>::new();
+    others.iter().for_each(|loss| *counts.entry(loss.reason).or_default() += 1);
+    let counts: Vec<_> = counts.iter().map(|(reason, count)| format!("{count} with {reason}")).collect();
+    let more =
+        if counts.is_empty() { String::new() } else { format!(" Others failed too: {}.", counts.join(", ")) };
     format!("{who}{message}{more}")
 }
 
@@ -327,5 +336,27 @@ mod tests {
             (status.start_skew_microseconds, status.warnings.len())
         };
         assert_eq!((skew(40), skew(900)), ((Some(40), 0), (Some(900), 1)));
+    }
+
+    #[test]
+    fn a_deleted_pod_is_named_before_the_pods_that_ended_with_it() {
+        let lost = |pod: &str, reason, message: &str| TraceEntry {
+            pod: pod.into(),
+            message: message.into(),
+            ..failed(reason, false)
+        };
+        let deleted = Failure::of_deleted_pod(Reason::ProcessExited).message;
+        let ended = finished(status(vec![
+            vec![lost("a", Reason::ProcessExited, "See its log."), lost("a", Reason::ProfilerBusy, "Busy.")],
+            vec![lost("b", Reason::ProcessExited, &deleted), lost("b", Reason::ProcessExited, "")],
+        ]));
+        let ending = format!("{deleted} Others failed too: 1 with ProfilerBusy, 1 with ProcessExited.");
+        assert!(
+            ended.message.starts_with("pod/b")
+                && !ended.message.contains("pod/a")
+                && ended.message.ends_with(&ending),
+            "{}",
+            ended.message
+        );
     }
 }

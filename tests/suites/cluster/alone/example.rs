@@ -7,7 +7,7 @@ use gputrace_api::run::RunState::{Aborted, Errored, Running};
 use gputrace_tests::browser::{Browser, dashboard};
 use gputrace_tests::cluster::{example_job, nodes, on_node};
 use gputrace_tests::plugin::{User, open_trace};
-use gputrace_tests::{OnDrop, Sandbox, kubectl, traces, until};
+use gputrace_tests::{OnDrop, Sandbox, kubectl, program, traces, until};
 use serde_json::json;
 
 /// A busy machine makes stragglers of its own, so this one is far slower than they are, and is traced for
@@ -120,11 +120,21 @@ fn in_the_browser(user: &User) {
     });
     assert_eq!(open_trace(&file)["distributedInfo"]["rank"], 0);
     let sizes = "Promise.all([...document.querySelectorAll('.heading [data-open], .heading [download]')].map(async (e) => (await fetch(e.href ?? e.dataset.open)).status))";
-    assert_eq!(browser.eval(sizes), json!([200, 200]));
+    assert_eq!(browser.eval(sizes), json!([200, 200, 200]));
+    browser.click("Download all");
+    let archive = until("the archive", || {
+        user.files("downloads").into_iter().find(|file| file.extension().is_some_and(|end| end == "tar"))
+    });
+    assert_eq!(
+        program("tar").args(["-tf".as_ref(), archive.as_os_str()]).run().matches(".gputrace/").count(),
+        4
+    );
     browser.click("Compare");
-    browser.until_shown("Compared with");
-    browser.click("Runs");
-    browser.click("example-train");
+    assert!(browser.until_shown("Compared with slow (").contains(" ago: Rank 2"));
+    user.plugin("run pod/none --name failed").fails_with("PodNotFound");
+    browser.eval("location.search = '?compare=failed'");
+    assert!(browser.until_shown("failed gave no trace").contains("Download all"));
+    browser.click("job/example-train");
     browser.until_shown("The dashed line is the baseline");
     let labels = browser
         .eval("[...document.querySelectorAll('#steps svg text')].map((text) => text.textContent.trim())");
