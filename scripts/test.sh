@@ -1,9 +1,10 @@
 #!/bin/bash
 # Runs every test that this machine can, and names what it skips. With CI set, a skip fails.
 #
-#   test.sh [SUITE [FILTER...]]    SUITE is unit, standalone, api-server, operator-sim, fleet, gpu-check, demo, cluster or long
+#   test.sh [SUITE [FILTER...]]    SUITE is unit, standalone, api-server, operator-sim, fleet, gpu-check, demo, cluster,
+#                                  image or long
 #
-# With no SUITE, it runs all but `long`, side by side.
+# With no SUITE, it runs all but `image` and `long`, side by side.
 # GPUTRACE_TEST_KUBECONFIG runs the cluster tests on that cluster; see docs/development.md.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
@@ -43,12 +44,14 @@ suite_unit() {
     cargo test --locked --workspace -- "$@"
 }
 
+# Without a filter it leaves out the tests in long::.
 suite_standalone() {
     if ((EUID != 0)); then
         skip "the standalone agent's tests" "only root can keep their agents from your other processes"
         return
     fi
     scripts/install.sh pytorch control-plane
+    if (($#)); then scripts/install.sh slurm; else set -- --skip long::; fi
     build
     local program
     program=$(suite_program standalone)
@@ -161,6 +164,7 @@ prepare_cluster_tests() {
     [[ -z ${GPUTRACE_TEST_KUBECONFIG-} ]] || return 0
     scripts/install.sh pytorch node s3
     scripts/images.sh
+    [[ -z ${GPUTRACE_TEST_ARCHIVE-} ]] || cp "$GPUTRACE_TEST_ARCHIVE" "$DEV/images/gputrace.tar"
     GPUTRACE_TEST_BUILD=$(build_id)
     export GPUTRACE_TEST_BUILD
 }
@@ -217,11 +221,20 @@ suite_cluster() {
     fi
 }
 
+# The cluster tests, on the image of the real Dockerfile.
+suite_image() {
+    has_cluster || return 0
+    scripts/cluster/dockerfile.sh
+    GPUTRACE_TEST_ARCHIVE=$DEV/dockerfile/gputrace.tar suite_cluster "$@"
+}
+
 suite_long() {
     local status=0
     if (($# == 0)); then
         timed "operator-sim" "$SELF" operator-sim long:: || status=1
         timed "fleet" "$SELF" fleet fleet::long:: || status=1
+        timed "standalone" "$SELF" standalone long:: || status=1
+        timed "image" "$SELF" image || status=1
         set -- long::
     fi
     has_cluster || return "$status"

@@ -20,6 +20,9 @@ jobs:
       - uses: actions/checkout@v4
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
       - run: sudo apt-get update && sudo apt-get install --yes busybox-static
+      # The images for kind hold PyTorch, once for each node.
+      - name: Make room on the disk
+        run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android /opt/ghc
       - run: make lint
       - name: Run the suites that need root
         run: |
@@ -37,7 +40,7 @@ jobs:
     needs: test
     strategy:
       matrix:
-        runner: [ubuntu-22.04, ubuntu-22.04-arm, macos-14]
+        runner: [ubuntu-22.04, ubuntu-22.04-arm, macos-15, macos-15-intel]
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v4
@@ -47,8 +50,35 @@ jobs:
       - uses: actions/upload-artifact@v4
         with: {name: "plugin-${{ matrix.runner }}", path: dist/*.tar.gz}
 
+  image:
+    if: github.ref_type == 'tag'
+    needs: test
+    strategy:
+      matrix:
+        include:
+          - {runner: ubuntu-24.04, arch: amd64}
+          - {runner: ubuntu-24.04-arm, arch: arm64}
+    runs-on: ${{ matrix.runner }}
+    permissions:
+      contents: read
+      packages: write
+    env:
+      GH_TOKEN: ${{ github.token }}
+      ARCH: ${{ matrix.arch }}
+    steps:
+      - uses: actions/checkout@v4
+      - name: Check that the tag is the chart's version
+        run: 'grep --fixed-strings --line-regexp "appVersion: ${GITHUB_REF_NAME#v}" charts/gputrace/Chart.yaml'
+      - name: Build and push the image of this architecture
+        run: |
+          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+          tagged=ghcr.io/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}-$ARCH
+          docker build --tag "$tagged" .
+          docker run --rm "$tagged" --version
+          docker push "$tagged"
+
   release:
-    needs: plugin
+    needs: [plugin, image]
     runs-on: ubuntu-24.04
     permissions:
       contents: write
@@ -58,19 +88,15 @@ jobs:
       GH_TOKEN: ${{ github.token }}
     steps:
       - uses: actions/checkout@v4
-      - name: Check that the tag is the chart's version
-        run: |
-          grep --fixed-strings --line-regexp "appVersion: ${GITHUB_REF_NAME#v}" charts/gputrace/Chart.yaml
-          echo "IMAGE=ghcr.io/${GITHUB_REPOSITORY,,}" >>"$GITHUB_ENV"
+      - run: echo "IMAGE=ghcr.io/${GITHUB_REPOSITORY,,}" >>"$GITHUB_ENV"
       - uses: sigstore/cosign-installer@v3
       - uses: anchore/sbom-action/download-syft@v0
-      - name: Build, push and sign the image, with its SBOM
+      - name: Join both architectures under one tag, and sign that with its SBOM
         run: |
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
           tagged=$IMAGE:${GITHUB_REF_NAME#v}
-          docker build --tag "$tagged" .
-          docker push "$tagged"
-          pinned=$(docker inspect --format '{{index .RepoDigests 0}}' "$tagged")
+          docker buildx imagetools create --tag "$tagged" "$tagged-amd64" "$tagged-arm64"
+          pinned=$IMAGE@$(docker buildx imagetools inspect "$tagged" --format '{{json .Manifest}}' | jq --raw-output .digest)
           mkdir dist
           # The image holds only our programs, so their crates are its contents.
           syft scan file:Cargo.lock --source-name "$pinned" --output spdx-json=dist/sbom.spdx.json
@@ -80,5 +106,6 @@ jobs:
         with: {pattern: plugin-*, merge-multiple: true, path: dist}
       - name: Publish
         run: |
-          RELEASE_URL=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$GITHUB_REF_NAME scripts/dist.sh rest
+          export HOME_URL=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY
+          RELEASE_URL=$HOME_URL/releases/download/$GITHUB_REF_NAME scripts/dist.sh rest
           gh release create "$GITHUB_REF_NAME" --generate-notes dist/*

@@ -32,7 +32,7 @@ pack_gputrace() {
         add_program "$1" "$2/$program" "/usr/local/bin/$program"
         strip "$1/usr/local/bin/$program"
     done
-    pack_image "$1" "localhost/gputrace:$3" '{}'
+    pack_image "$1" "localhost/gputrace:$3" '{"User": "65532:65532"}'
 }
 
 # Builds the pause program (also pid 1 of the hub and the nodes) and wraps it as an image.

@@ -27,7 +27,7 @@ pub fn assign(processes: &[Process], roles: &[Role]) -> Vec<Option<i32>> {
             .iter()
             .zip(&claims)
             .filter(|(other, _)| other.polls() || !process.polls())
-            .filter(|(other, claim)| other.pod == process.pod && **claim == Some(rank));
+            .filter(|(other, claim)| may_share_a_job(other, process) && **claim == Some(rank));
         same.count() > 1
     };
     // An unsure parent's RANK may be the node's too, as its children then show.
@@ -37,6 +37,11 @@ pub fn assign(processes: &[Process], roles: &[Role]) -> Vec<Option<i32>> {
         claim.filter(|&rank| !(is_shared(process, rank) || (*role == Role::Unsure && is_parent(process))))
     };
     processes.iter().zip(roles).zip(&claims).map(sure).collect()
+}
+
+/// Slurm puts several jobs on one node, and each has a rank 0.
+fn may_share_a_job(a: &Process, b: &Process) -> bool {
+    a.pod == b.pod && a.environment.get("SLURM_JOB_ID") == b.environment.get("SLURM_JOB_ID")
 }
 
 /// The rank that its environment names, which may be another process's.
@@ -68,6 +73,14 @@ mod tests {
             ranks(&[with_rank(1, 0, "5"), with_rank(3, 2, "5").mute().in_a_process_group()]),
             [Some(5), None]
         );
+    }
+
+    #[test]
+    fn two_slurm_jobs_on_one_node_each_have_their_ranks() {
+        let task =
+            |pid, job| Process::example(pid, 1).with_env(&[("SLURM_JOB_ID", job), ("SLURM_PROCID", "0")]);
+        assert_eq!(ranks(&[task(2, "7"), task(3, "8")]), [Some(0), Some(0)]);
+        assert_eq!(ranks(&[task(2, "7"), task(3, "7")]), [None, None]);
     }
 
     #[test]

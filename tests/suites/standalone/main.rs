@@ -4,6 +4,7 @@
 
 mod cluster_agent;
 mod faults;
+mod long;
 mod machine;
 mod node;
 mod rig;

@@ -101,7 +101,7 @@ fn the_form_says_what_is_wrong_keeps_no_stale_manifest_and_traces_once() {
 #[test]
 fn a_failed_download_is_explained_and_a_viewer_is_offered_none() {
     let (team, folder) = (team_with_a_run(), tempfile::tempdir().unwrap());
-    let stored = json!({"state": "Stored", "path": "/data/a.pt.trace.json.gz", "sizeBytes": 1, "sha256": "0".repeat(64)});
+    let stored = json!({"state": "Stored", "storage": "Uploaded", "path": "s3://traces/a.pt.trace.json.gz", "sizeBytes": 1, "sha256": "0".repeat(64)});
     let failed = |message: &str| json!({"state": "Failed", "reason": "ProcessExited", "message": message});
     let deleted = Failure::of_deleted_pod(Reason::ProcessExited).message;
     let traces = [
@@ -122,6 +122,8 @@ fn a_failed_download_is_explained_and_a_viewer_is_offered_none() {
     let rows = browser.eval("[...document.querySelector('section table tbody').rows].map((row) => [row.cells[0].children.length, row.cells[2].innerText])");
     assert_eq!(rows, json!([[2, "See its log."], [1, deleted]]), "{page}");
     browser.look("losses");
+    browser.click("Download all");
+    browser.until_shown("The download failed.");
     let target = team.status("partial").target;
     browser.click(&target);
     browser.until_shown("Show manifest");
@@ -135,6 +137,7 @@ fn a_failed_download_is_explained_and_a_viewer_is_offered_none() {
     browser.enter("duration", "0ms");
     browser.until_shown("Duration: write a time from 1ms");
     browser.click("partial");
+    browser.until_shown("Downloads need the role edit");
     browser.until_shown("Not traced");
     assert_eq!(browser.eval(offered), json!([]));
 }
