@@ -52,8 +52,8 @@ spec:
             properties:
               cancel:
                 description: >-
-                  Stops the request; it cannot be turned off again. A process that already
-                  records cannot be stopped, and its trace is listed when it ends.
+                  Set this to stop the request. It cannot be turned off again. A process that is
+                  already recording cannot be stopped, so its trace is still listed when it ends.
                 type: boolean
               duration:
                 description: "How long to record, such as `500ms`, `1.5s` or `1m30s`: from 1ms to 10m. Without this and `iterations`, the trace holds about six whole steps of the run: at least 3s on a GPU and otherwise 500ms, at most 1m, and less if that does not fit. An inspection samples for this long: by default for 5s, and less in a job that has long been hung."
@@ -80,9 +80,7 @@ spec:
                 - message: write a number of optimizer steps from 1 to 1000
                   rule: self >= 1 && self <= 1000
               keepTraces:
-                description: >-
-                  All, the default, or Suspects. With Suspects, every trace is analyzed on its
-                  node, and only those of the suspects and of a healthy peer for each are kept.
+                description: "Which traces to keep: All, which is the default, or Suspects. With Suspects, every trace is still analyzed, but only those of the ranks that a finding names, and of one healthy rank for each, are kept."
                 enum:
                 - All
                 - Suspects
@@ -129,13 +127,16 @@ spec:
                     self.matches('^([0-9]{1,6}([.][0-9]{1,6})?(ms|s|m|h)){1,4}$') && duration(self)
                     >= duration('0s') && duration(self) <= duration('86400s')
               target:
-                description: "The processes to trace: exactly one of `pod`, `workload`, `selector` and `node`, narrowed by any of the other fields. A request reaches only pods of its own namespace."
+                description: >-
+                  The processes to trace. Set exactly one of `pod`, `workload`, `selector` and
+                  `node`. The other fields narrow that choice. A request reaches only pods of its own
+                  namespace.
                 properties:
                   acceleratorType:
                     description: >-
-                      Only on nodes with GPUs of this type, or of a type that begins with these
-                      words, such as `A100` or `H100-80GB`. Alone, it names this namespace's pods on all
-                      such nodes.
+                      Trace only on nodes with GPUs of this type, or of a type that begins with these
+                      words, such as `A100` or `H100-80GB`. With no other field, the target is this
+                      namespace's pods on all such nodes.
                     maxLength: 63
                     type: string
                     x-kubernetes-validations:
@@ -160,7 +161,9 @@ spec:
                     - message: write a job id of 0 or more, or leave it out for any
                       rule: self >= 0
                   node:
-                    description: "The name of a node: this namespace's pods on it. From the namespace that gputrace is installed in, also its processes outside any pod."
+                    description: >-
+                      The name of a node. The request reaches this namespace's pods on it. A request
+                      in gputrace's own namespace also reaches processes that are in no pod.
                     maxLength: 253
                     type: string
                     x-kubernetes-validations:
@@ -189,7 +192,7 @@ spec:
                     - message: "write the pod's bare name, as `kubectl get` shows it: lower case, with no `/`"
                       rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
                   podLimit:
-                    description: "Trace at most this many pods, lowest ranks first: from 1 to 20480. The default is all, but one Ready pod of a Deployment and one group of a `LeaderWorkerSet`."
+                    description: "Trace at most this many pods, lowest ranks first: from 1 to 20480. By default all pods are traced, except that a Deployment gives one Ready pod, and a `LeaderWorkerSet` one group."
                     format: int32
                     maximum: 2147483647.0
                     minimum: -2147483648.0
@@ -273,8 +276,8 @@ spec:
                         (has(self.matchExpressions) && size(self.matchExpressions) > 0)
                   workload:
                     description: >-
-                      An owner of pods, at any depth, such as a Job, a Deployment or a `PyTorchJob`;
-                      or a `TrainingRun`.
+                      The workload whose pods to trace, such as a Job, a Deployment or a
+                      `PyTorchJob`. It may own them through other objects. A `TrainingRun` stands for its workload.
                     properties:
                       kind:
                         description: "The kind, as kubectl reads it: `Job`, `job`, `jobs.batch` or `deploy`."
@@ -376,8 +379,9 @@ spec:
                 type: string
               conditions:
                 description: >-
-                  Ready when it succeeded, Reconciling while it runs, Stalled when it did not
-                  succeed, and Finished on either outcome.
+                  Ready is true when the request has succeeded, Reconciling while it runs, and
+                  Stalled when it ended without success. Finished is true on either outcome, so wait
+                  for that one.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -428,11 +432,11 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               firstPollTime:
-                description: When the first target was found polling.
+                description: When gputrace first found a target process that could be traced.
                 format: date-time
                 type: string
               highlights:
-                description: "The suspects, each followed by a healthy peer, or else one typical process; at most 32. Only with `manifest` or `keepTraces: Suspects`."
+                description: "The traces that are worth opening, at most 32. Each rank that a finding names is followed by a healthy rank to compare it with. A healthy job has one typical rank. It is set only with `manifest` or `keepTraces: Suspects`."
                 items:
                   description: A process whose file is worth opening.
                   properties:
@@ -470,32 +474,37 @@ spec:
                 description: Why that length was chosen, if the spec names none.
                 type: string
               manifest:
-                description: "Past 2048 processes, this stands in place of `nodes`, `targetNodes` and `missing`: their counts, and the files that have them in full. `kubectl gputrace get` reads those."
+                description: >-
+                  A request of more than 2048 processes has this in place of `nodes`,
+                  `targetNodes` and `missing`. It has their counts, and names the files that hold the full
+                  lists, which `kubectl gputrace get` reads.
                 properties:
                   discarded:
                     default: 0
-                    description: "Those of them whose trace was analyzed and then deleted, as `keepTraces: Suspects` asks."
+                    description: "How many traces were analyzed and then deleted, as `keepTraces: Suspects` asks."
                     format: int64
                     type: integer
                   failed:
                     default: 0
-                    description: Those that gave none.
+                    description: How many processes gave neither a trace nor an inspection.
                     format: int64
                     type: integer
                   failures:
-                    description: The failed and the missing by their reason, the commonest first.
+                    description: >-
+                      The failed processes and the missing pods and nodes, grouped by reason, the
+                      commonest first.
                     items:
                       description: All that was lost for one reason.
                       properties:
                         concerns:
-                          description: The first few of them.
+                          description: The names of the first few processes, pods or nodes.
                           type: string
                         count:
                           description: How many processes, pods or nodes.
                           format: int64
                           type: integer
                         message:
-                          description: The cause for the first, then what to do.
+                          description: What happened to the first of them, and what to do about it.
                           type: string
                         reason:
                           description: Why they gave no trace.
@@ -518,14 +527,14 @@ spec:
                     type: string
                   missing:
                     default: 0
-                    description: The pods and nodes that no agent traced.
+                    description: How many pods and nodes no agent traced.
                     format: int64
                     type: integer
                   nodes:
                     default: 0
                     description: >-
-                      The nodes of the latest attempt. While the request runs, these counts are
-                      written at each quarter of its way.
+                      How many nodes the latest attempt has. While the request runs, the counts here
+                      are updated each time that another quarter of it is done.
                     format: int64
                     type: integer
                   outdated:
@@ -559,7 +568,7 @@ spec:
                     type: array
                   processes:
                     default: 0
-                    description: Their processes.
+                    description: How many processes those nodes have.
                     format: int64
                     type: integer
                   report:
@@ -567,17 +576,17 @@ spec:
                     type: string
                   stored:
                     default: 0
-                    description: Those that gave a trace or an inspection.
+                    description: How many processes gave a trace or an inspection.
                     format: int64
                     type: integer
                   uploading:
                     default: 0
-                    description: The files that are still on their way to the bucket.
+                    description: How many files are still on their way to the bucket.
                     format: int64
                     type: integer
                 type: object
               message:
-                description: The cause, then what to do.
+                description: What happened, and what to do about it.
                 type: string
               missing:
                 description: >-
@@ -587,7 +596,9 @@ spec:
                   description: A part of the target that no agent traced.
                   properties:
                     message:
-                      description: The cause, then what to do. Where it repeats, only the first entry has it.
+                      description: >-
+                        What happened, and what to do about it. If several entries have the same
+                        message, only the first shows it.
                       type: string
                     node:
                       description: The node, if one is concerned.
@@ -635,7 +646,7 @@ spec:
                       type: string
                     traces:
                       default: []
-                      description: One for each process.
+                      description: One entry for each process that was to be traced on this node.
                       items:
                         description: One process's trace, or the reason why there is none.
                         properties:
@@ -646,7 +657,9 @@ spec:
                             description: "True when the trace was analyzed and then deleted, as `keepTraces: Suspects` asks. `path` is then only the name that it had."
                             type: boolean
                           message:
-                            description: The cause, then what to do. Where it repeats, only the first entry has it.
+                            description: >-
+                              What happened, and what to do about it. If several entries have the same
+                              message, only the first shows it.
                             type: string
                           path:
                             description: "The verified, gzipped trace: its path on this node, or its URL in the bucket. In a status that would not fit otherwise, only its name in the request's folder."
@@ -733,7 +746,9 @@ spec:
                 format: int64
                 type: integer
               phase:
-                description: Pending, Tracing, and then for good Succeeded, `PartiallySucceeded` or Failed.
+                description: >-
+                  The phase is Pending, then Tracing, and ends as Succeeded, `PartiallySucceeded`
+                  or Failed. After that it never changes.
                 enum:
                 - Pending
                 - Tracing
@@ -765,10 +780,12 @@ spec:
                 description: Where the traces are now. It goes on changing after the request has finished.
                 properties:
                   message:
-                    description: How many traces that concerns, and what to do.
+                    description: How many traces are in that state, and what to do about it.
                     type: string
                   state:
-                    description: "`OnNode`, Uploading, `UploadFailing`, Uploaded, Expired or `NodeGone`: the worst of any trace."
+                    description: >-
+                      One of `OnNode`, Uploading, `UploadFailing`, Uploaded, Expired and `NodeGone`.
+                      If the traces differ, this is the worst of their states.
                     enum:
                     - Uploaded
                     - OnNode
@@ -785,15 +802,19 @@ spec:
                 description: "What the traces say: the job's figures, its stragglers, and findings."
                 properties:
                   communicationPercent:
-                    description: The share in which a communication kernel ran.
+                    description: >-
+                      The percentage of time in which a communication kernel ran, as a mean over the
+                      traces.
                     format: double
                     type: number
                   computePercent:
-                    description: The share in which a compute kernel ran.
+                    description: The percentage of time in which a compute kernel ran, as a mean over the traces.
                     format: double
                     type: number
                   findings:
-                    description: The costliest first, and caveats last; at most 12.
+                    description: >-
+                      What slows the job down, at most 12 findings. The costliest comes first, and
+                      caveats about the evidence come last.
                     items:
                       properties:
                         concerns:
@@ -821,7 +842,9 @@ spec:
                       type: object
                     type: array
                   hang:
-                    description: Only from an inspection, and only when the job does not move.
+                    description: >-
+                      How long the job has been hung, and which ranks hold it up. Only an inspection
+                      of a hung job sets this.
                     properties:
                       culprits:
                         default: []
@@ -832,7 +855,9 @@ spec:
                           properties:
                             cause:
                               default: ""
-                              description: What it is doing there, and where the child is that it waits for.
+                              description: >-
+                                What the rank is doing at that line. If it waits for a child process, this also
+                                says where the child is.
                               type: string
                             location:
                               default: ""
@@ -865,13 +890,13 @@ spec:
                         type: integer
                     type: object
                   idlePercent:
-                    description: >-
-                      The share of time in which a GPU did nothing. This and the next three are means
-                      over the traces.
+                    description: The percentage of time in which a GPU did nothing, as a mean over the traces.
                     format: double
                     type: number
                   overlapPercent:
-                    description: The share of that which compute also covers.
+                    description: >-
+                      The percentage of communication time in which a compute kernel ran too, as a
+                      mean over the traces.
                     format: double
                     type: number
                   stepUs:
@@ -884,15 +909,21 @@ spec:
                       properties:
                         cause:
                           default: ""
-                          description: What it was doing instead, and whether its GPU was throttled or hot.
+                          description: >-
+                            What the rank was doing while the others waited, and whether its GPU was
+                            throttled or hot.
                           type: string
                         delayPerStepUs:
-                          description: The same for one step, in microseconds, if the step is known.
+                          description: >-
+                            How long a typical other rank waited for it in each step, in microseconds.
+                            Absent if the step is not known.
                           format: double
                           type: number
                         delayPercent:
                           default: 0.0
-                          description: The same, as a share of the compared time.
+                          description: >-
+                            How long a typical other rank waited for it, as a percentage of the time in
+                            which the ranks were compared.
                           format: double
                           type: number
                         delayUs:
@@ -923,7 +954,7 @@ spec:
                     type: array
                   traces:
                     default: 0
-                    description: The traces or inspected processes that it rests on.
+                    description: How many traces or inspected processes the verdict is based on.
                     format: int64
                     type: integer
                   verdict:
@@ -932,22 +963,20 @@ spec:
                     type: string
                 type: object
               target:
-                description: The target, in short.
+                description: The target as kubectl would name it, such as `job/llama`.
                 type: string
               targetNodes:
                 description: >-
-                  The nodes that the latest attempt was sent to. When `batched`, only those that
-                  have no entry in `nodes` yet.
+                  The nodes that the latest attempt was sent to. If `batched` is true, it lists
+                  only those that have no entry in `nodes` yet.
                 items:
                   type: string
                 type: array
               tracePath:
-                description: >-
-                  The trace's path on its node or URL in a bucket or, for several traces, their
-                  common folder.
+                description: "Where the trace is stored: a path on its node, or a URL in the bucket. For several traces, this is their folder."
                 type: string
               warnings:
-                description: What may harm the job, or mislead a reader of the traces.
+                description: Warnings of anything that may harm the job, or mislead a reader of the traces.
                 items:
                   type: string
                 type: array

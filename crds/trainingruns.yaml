@@ -57,7 +57,7 @@ spec:
           while after the workload has gone. It is a valid workload in a request's target.
         properties:
           spec:
-            description: Whose run it is.
+            description: The workload that this run belongs to.
             properties:
               workload:
                 description: >-
@@ -90,7 +90,7 @@ spec:
             properties:
               attemptCount:
                 default: 0
-                description: All attempts, also those that are no longer listed.
+                description: How many attempts there have been, including those that are no longer listed.
                 format: int64
                 type: integer
               attempts:
@@ -110,7 +110,7 @@ spec:
                       type: string
                     number:
                       default: 0
-                      description: Counted from 1.
+                      description: The attempt's number, counted from 1.
                       format: int64
                       type: integer
                     startTime:
@@ -127,7 +127,7 @@ spec:
                       - Aborted
                       type: string
                     workers:
-                      description: By rank.
+                      description: The attempt's workers, sorted by rank.
                       items:
                         description: One PyTorch process. Launchers and loaders are not workers.
                         properties:
@@ -136,7 +136,7 @@ spec:
                             description: False once it has ended. While its agent cannot be reached, it stays as it was.
                             type: boolean
                           carriedOver:
-                            description: It outlived the attempt before this one.
+                            description: True if the worker was already running in the previous attempt.
                             type: boolean
                           container:
                             default: ""
@@ -150,9 +150,7 @@ spec:
                             type: array
                           id:
                             default: ""
-                            description: >-
-                              Its pid on the node and its start in clock ticks, which tell it from any other
-                              there.
+                            description: "An id that no other process on the node has: its pid there, and its start time in clock ticks."
                             type: string
                           localRank:
                             description: Its rank among the workers of its node.
@@ -202,7 +200,9 @@ spec:
                   type: object
                 type: array
               captureCount:
-                description: All such requests, also those that are no longer listed.
+                description: >-
+                  How many requests triggers have made for the run, including those that are no
+                  longer listed.
                 format: int64
                 type: integer
               captures:
@@ -224,7 +224,9 @@ spec:
                       - Schedule
                       type: string
                     comparison:
-                      description: "Only on a schedule: what changed since the run's capture before."
+                      description: >-
+                        What changed since the run's previous scheduled capture. Only a scheduled
+                        capture has this.
                       properties:
                         message:
                           default: ""
@@ -313,7 +315,7 @@ spec:
                   type: object
                 type: array
               detail:
-                description: Why, such as an exit code or a node that vanished.
+                description: Why the run is in that state, such as an exit code or a node that vanished.
                 type: string
               endTime:
                 description: When the latest attempt was seen to have ended.
@@ -321,7 +323,7 @@ spec:
                 type: string
               gpuCount:
                 default: 0
-                description: The GPUs that they hold.
+                description: How many GPUs those workers hold.
                 format: int64
                 type: integer
               images:
@@ -334,7 +336,7 @@ spec:
                 properties:
                   attempt:
                     default: 0
-                    description: The number of the attempt that they are of.
+                    description: The number of the attempt that these figures belong to.
                     format: int64
                     type: integer
                   baselineUs:
@@ -369,8 +371,8 @@ spec:
                     type: array
                   longestPause:
                     description: >-
-                      The longest pause that the run has come out of within the last day, such as a
-                      checkpoint. A stall must outlast it by half.
+                      The longest pause after which the run went on within the last day, such as a
+                      checkpoint. Only a silence that is 1.5 times as long counts as a stall.
                     properties:
                       endTime:
                         description: When it ended.
@@ -421,7 +423,9 @@ spec:
                 type: string
               state:
                 default: Running
-                description: "That of the latest attempt: Running, Finished, Errored or Aborted."
+                description: >-
+                  Running, Finished, Errored or Aborted. After a failed attempt, the run stays
+                  Running for up to ten minutes while its workload may restart it.
                 enum:
                 - Running
                 - Finished
@@ -438,7 +442,7 @@ spec:
                 type: string
               workerCount:
                 default: 0
-                description: The workers of the latest attempt.
+                description: How many workers the latest attempt has.
                 format: int64
                 type: integer
             type: object

@@ -19,21 +19,22 @@ const MAX_UNPACKED_BYTES: u64 = 64 << 20;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Manifest {
-    /// The nodes of the latest attempt. While the request runs, these counts are written at each quarter of its way.
+    /// How many nodes the latest attempt has. While the request runs, the counts here are updated each time that
+    /// another quarter of it is done.
     pub nodes: i64,
-    /// Their processes.
+    /// How many processes those nodes have.
     pub processes: i64,
-    /// Those that gave a trace or an inspection.
+    /// How many processes gave a trace or an inspection.
     pub stored: i64,
-    /// Those of them whose trace was analyzed and then deleted, as `keepTraces: Suspects` asks.
+    /// How many traces were analyzed and then deleted, as `keepTraces: Suspects` asks.
     pub discarded: i64,
-    /// Those that gave none.
+    /// How many processes gave neither a trace nor an inspection.
     pub failed: i64,
-    /// The pods and nodes that no agent traced.
+    /// How many pods and nodes no agent traced.
     pub missing: i64,
-    /// The files that are still on their way to the bucket.
+    /// How many files are still on their way to the bucket.
     pub uploading: i64,
-    /// The failed and the missing by their reason, the commonest first.
+    /// The failed processes and the missing pods and nodes, grouped by reason, the commonest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<FailureGroup>,
     /// The files of the list, in the request's folder, lowest ranks first. Each is gzipped JSON, with a part of
@@ -64,10 +65,10 @@ pub struct FailureGroup {
     pub reason: Reason,
     /// How many processes, pods or nodes.
     pub count: i64,
-    /// The first few of them.
+    /// The names of the first few processes, pods or nodes.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub concerns: String,
-    /// The cause for the first, then what to do.
+    /// What happened to the first of them, and what to do about it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
 }

@@ -30,9 +30,10 @@ pub struct Progress {
     /// When these figures were taken. They are written again once they are 2% off, usually at most each minute.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub update_time: Option<Time>,
-    /// The number of the attempt that they are of.
+    /// The number of the attempt that these figures belong to.
     pub attempt: i64,
-    /// The longest pause that the run has come out of within the last day, such as a checkpoint. A stall must outlast it by half.
+    /// The longest pause after which the run went on within the last day, such as a checkpoint. Only a silence that
+    /// is 1.5 times as long counts as a stall.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub longest_pause: Option<KnownPause>,
     /// The last 20 changes of the state, the latest last.
@@ -126,7 +127,7 @@ pub struct Capture {
     /// By how much that step had lately varied, in percent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub noise_percent: Option<i64>,
-    /// Only on a schedule: what changed since the run's capture before.
+    /// What changed since the run's previous scheduled capture. Only a scheduled capture has this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub comparison: Option<Comparison>,
 }

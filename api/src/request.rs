@@ -38,8 +38,8 @@ use crate::status::GpuTraceRequestStatus;
 )]
 #[serde(rename_all = "camelCase")]
 pub struct GpuTraceRequestSpec {
-    /// The processes to trace: exactly one of `pod`, `workload`, `selector` and `node`, narrowed
-    /// by any of the other fields. A request reaches only pods of its own namespace.
+    /// The processes to trace. Set exactly one of `pod`, `workload`, `selector` and `node`. The other fields narrow
+    /// that choice. A request reaches only pods of its own namespace.
     #[serde(default, skip_serializing_if = "Target::is_empty")]
     pub target: Target,
 
@@ -74,8 +74,8 @@ pub struct GpuTraceRequestSpec {
     #[serde(default, skip_serializing_if = "RecordOptions::is_plain")]
     pub record: RecordOptions,
 
-    /// All, the default, or Suspects. With Suspects, every trace is analyzed on its node, and only those of the
-    /// suspects and of a healthy peer for each are kept.
+    /// Which traces to keep: All, which is the default, or Suspects. With Suspects, every trace is still analyzed,
+    /// but only those of the ranks that a finding names, and of one healthy rank for each, are kept.
     #[serde(default, skip_serializing_if = "KeepTraces::is_all")]
     pub keep_traces: KeepTraces,
 
@@ -96,8 +96,8 @@ pub struct GpuTraceRequestSpec {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ignore_headroom: bool,
 
-    /// Stops the request; it cannot be turned off again. A process that already records cannot be
-    /// stopped, and its trace is listed when it ends.
+    /// Set this to stop the request. It cannot be turned off again. A process that is already recording cannot be
+    /// stopped, so its trace is still listed when it ends.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cancel: bool,
 
@@ -142,7 +142,8 @@ pub struct Target {
     #[schemars(length(max = 253))]
     pub pod: Option<String>,
 
-    /// An owner of pods, at any depth, such as a Job, a Deployment or a `PyTorchJob`; or a `TrainingRun`.
+    /// The workload whose pods to trace, such as a Job, a Deployment or a `PyTorchJob`. It may own them through
+    /// other objects. A `TrainingRun` stands for its workload.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workload: Option<Workload>,
 
@@ -150,14 +151,14 @@ pub struct Target {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<LabelSelector>,
 
-    /// The name of a node: this namespace's pods on it. From the namespace that gputrace is
-    /// installed in, also its processes outside any pod.
+    /// The name of a node. The request reaches this namespace's pods on it. A request in gputrace's own namespace
+    /// also reaches processes that are in no pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253))]
     pub node: Option<String>,
 
-    /// Only on nodes with GPUs of this type, or of a type that begins with these words, such as
-    /// `A100` or `H100-80GB`. Alone, it names this namespace's pods on all such nodes.
+    /// Trace only on nodes with GPUs of this type, or of a type that begins with these words, such as `A100` or
+    /// `H100-80GB`. With no other field, the target is this namespace's pods on all such nodes.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63))]
     pub accelerator_type: Option<String>,
@@ -187,8 +188,8 @@ pub struct Target {
     #[schemars(with = "Option<i32>")]
     pub process_limit: Option<usize>,
 
-    /// Trace at most this many pods, lowest ranks first: from 1 to 20480. The default is all, but
-    /// one Ready pod of a Deployment and one group of a `LeaderWorkerSet`.
+    /// Trace at most this many pods, lowest ranks first: from 1 to 20480. By default all pods are traced, except
+    /// that a Deployment gives one Ready pod, and a `LeaderWorkerSet` one group.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>")]
     pub pod_limit: Option<usize>,

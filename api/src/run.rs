@@ -12,7 +12,7 @@ use crate::progress::{Capture, Progress};
 /// The name of a node's GPU log in a run's folder.
 pub const GPU_LOG: &str = "gpus.csv";
 
-/// Whose run it is.
+/// The workload that this run belongs to.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[kube(
     group = "gputrace.dev",
@@ -82,7 +82,7 @@ pub struct TrainingRunStatus {
     /// Running, Finished, Errored or Aborted. After a failed attempt, the run stays Running for up to ten minutes
     /// while its workload may restart it.
     pub state: RunState,
-    /// Why, such as an exit code or a node that vanished.
+    /// Why the run is in that state, such as an exit code or a node that vanished.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub detail: String,
     /// When the first attempt began.
@@ -91,11 +91,11 @@ pub struct TrainingRunStatus {
     /// When the latest attempt was seen to have ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub end_time: Option<Time>,
-    /// The workers of the latest attempt.
+    /// How many workers the latest attempt has.
     pub worker_count: i64,
-    /// The GPUs that they hold.
+    /// How many GPUs those workers hold.
     pub gpu_count: i64,
-    /// All attempts, also those that are no longer listed.
+    /// How many attempts there have been, including those that are no longer listed.
     pub attempt_count: i64,
     /// The images of the workers' containers, at most 8.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -114,7 +114,7 @@ pub struct TrainingRunStatus {
     /// The last 20 requests that triggers made for it, with their verdicts, the latest last.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub captures: Vec<Capture>,
-    /// All such requests, also those that are no longer listed.
+    /// How many requests triggers have made for the run, including those that are no longer listed.
     #[serde(skip_serializing_if = "is_zero")]
     pub capture_count: i64,
 }
@@ -145,7 +145,7 @@ pub enum RunState {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Attempt {
-    /// Counted from 1.
+    /// The attempt's number, counted from 1.
     pub number: i64,
     /// Running, Finished, Errored or Aborted.
     pub state: RunState,
@@ -158,7 +158,7 @@ pub struct Attempt {
     /// When it was seen to have ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub end_time: Option<Time>,
-    /// By rank.
+    /// The attempt's workers, sorted by rank.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub workers: Vec<Worker>,
 }

@@ -18,7 +18,8 @@ pub struct GpuTraceRequestStatus {
     #[serde(default)]
     pub observed_generation: i64,
 
-    /// Pending, Tracing, and then for good Succeeded, `PartiallySucceeded` or Failed.
+    /// The phase is Pending, then Tracing, and ends as Succeeded, `PartiallySucceeded` or Failed. After that it
+    /// never changes.
     #[serde(default)]
     pub phase: Phase,
 
@@ -26,11 +27,11 @@ pub struct GpuTraceRequestStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,
 
-    /// The cause, then what to do.
+    /// What happened, and what to do about it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
 
-    /// The target, in short.
+    /// The target as kubectl would name it, such as `job/llama`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub target: String,
 
@@ -46,7 +47,8 @@ pub struct GpuTraceRequestStatus {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub length_reason: String,
 
-    /// The trace's path on its node or URL in a bucket or, for several traces, their common folder.
+    /// Where the trace is stored: a path on its node, or a URL in the bucket. For several traces, this is their
+    /// folder.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub trace_path: String,
 
@@ -58,17 +60,18 @@ pub struct GpuTraceRequestStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub summary: Option<Summary>,
 
-    /// The suspects, each followed by a healthy peer, or else one typical process; at most 32. Only with
-    /// `manifest` or `keepTraces: Suspects`.
+    /// The traces that are worth opening, at most 32. Each rank that a finding names is followed by a healthy rank
+    /// to compare it with. A healthy job has one typical rank. It is set only with `manifest` or `keepTraces:
+    /// Suspects`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub highlights: Vec<Highlight>,
 
-    /// Past 2048 processes, this stands in place of `nodes`, `targetNodes` and `missing`: their counts, and the
-    /// files that have them in full. `kubectl gputrace get` reads those.
+    /// A request of more than 2048 processes has this in place of `nodes`, `targetNodes` and `missing`. It has
+    /// their counts, and names the files that hold the full lists, which `kubectl gputrace get` reads.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub manifest: Option<Manifest>,
 
-    /// What may harm the job, or mislead a reader of the traces.
+    /// Warnings of anything that may harm the job, or mislead a reader of the traces.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 
@@ -81,7 +84,7 @@ pub struct GpuTraceRequestStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start_time: Option<MicroTime>,
 
-    /// When the first target was found polling.
+    /// When gputrace first found a target process that could be traced.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_poll_time: Option<MicroTime>,
 
@@ -98,7 +101,7 @@ pub struct GpuTraceRequestStatus {
     #[serde(default)]
     pub attempt: i32,
 
-    /// The nodes that the latest attempt was sent to. When `batched`, only those that have no entry
+    /// The nodes that the latest attempt was sent to. If `batched` is true, it lists only those that have no entry
     /// in `nodes` yet.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub target_nodes: Vec<String>,
@@ -107,8 +110,8 @@ pub struct GpuTraceRequestStatus {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub batched: bool,
 
-    /// Ready when it succeeded, Reconciling while it runs, Stalled when it did not succeed, and
-    /// Finished on either outcome.
+    /// Ready is true when the request has succeeded, Reconciling while it runs, and Stalled when it ended without
+    /// success. Finished is true on either outcome, so wait for that one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

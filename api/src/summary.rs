@@ -9,30 +9,31 @@ use serde::{Deserialize, Serialize};
 pub struct Summary {
     /// The answer in one line.
     pub verdict: String,
-    /// The traces or inspected processes that it rests on.
+    /// How many traces or inspected processes the verdict is based on.
     pub traces: i64,
-    /// The share of time in which a GPU did nothing. This and the next three are means over the traces.
+    /// The percentage of time in which a GPU did nothing, as a mean over the traces.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_percent: Option<f64>,
-    /// The share in which a compute kernel ran.
+    /// The percentage of time in which a compute kernel ran, as a mean over the traces.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub compute_percent: Option<f64>,
-    /// The share in which a communication kernel ran.
+    /// The percentage of time in which a communication kernel ran, as a mean over the traces.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub communication_percent: Option<f64>,
-    /// The share of that which compute also covers.
+    /// The percentage of communication time in which a compute kernel ran too, as a mean over the traces.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub overlap_percent: Option<f64>,
     /// The median step, in microseconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step_us: Option<f64>,
-    /// Only from an inspection, and only when the job does not move.
+    /// How long the job has been hung, and which ranks hold it up. Only an inspection of a hung job sets this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hang: Option<Hang>,
     /// The ranks that the others wait for, the worst first; at most 8.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stragglers: Vec<Straggler>,
-    /// The costliest first, and caveats last; at most 12.
+    /// What slows the job down, at most 12 findings. The costliest comes first, and caveats about the evidence come
+    /// last.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<Finding>,
 }
@@ -58,7 +59,7 @@ pub struct Culprit {
     pub node: String,
     /// The deepest frame of the user's own code, as `data.py:41 in read_shard`. Empty for a rank that is gone.
     pub location: String,
-    /// What it is doing there, and where the child is that it waits for.
+    /// What the rank is doing at that line. If it waits for a child process, this also says where the child is.
     pub cause: String,
 }
 
@@ -74,12 +75,12 @@ pub struct Straggler {
     pub node: String,
     /// How long a typical other rank waited for it, in microseconds.
     pub delay_us: f64,
-    /// The same, as a share of the compared time.
+    /// How long a typical other rank waited for it, as a percentage of the time in which the ranks were compared.
     pub delay_percent: f64,
-    /// The same for one step, in microseconds, if the step is known.
+    /// How long a typical other rank waited for it in each step, in microseconds. Absent if the step is not known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delay_per_step_us: Option<f64>,
-    /// What it was doing instead, and whether its GPU was throttled or hot.
+    /// What the rank was doing while the others waited, and whether its GPU was throttled or hot.
     pub cause: String,
     /// The deepest frame of the user's own code in which it lost the time, as `train.py:88 in log_metrics`,
     /// or else an annotation.

@@ -77,18 +77,18 @@ pub struct GpuTraceTriggerSpec {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct When {
-    /// The run has issued no collective for this long, from 5s to 1h. It must also be three of its steps, and half
-    /// as long again as any pause that it has shown, such as a checkpoint.
+    /// Fire when the run has issued no collective for this long, from 5s to 1h. The silence must also last three
+    /// steps, and 1.5 times as long as any earlier pause, such as a checkpoint.
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_typed")]
     #[schemars(with = "Option<String>")]
     pub stalled_for: Option<GoDuration>,
 
-    /// The run's step has stayed longer than its baseline.
+    /// Fire when the run's step has stayed longer than its baseline, which is its usual step time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slower_by: Option<SlowerBy>,
 
-    /// Once the run is past its start-up, and then at this interval: from 10s to 720h. Each capture is compared
-    /// with the one before.
+    /// Fire once the run is past its start-up, and then at this interval, from 10s to 720h. Each capture is
+    /// compared with the one before.
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_typed")]
     #[schemars(with = "Option<String>")]
     pub every: Option<GoDuration>,
@@ -96,12 +96,12 @@ pub struct When {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct SlowerBy {
-    /// By how much, from 5 to 1000.
+    /// How many percent longer than its baseline the step must be, from 5 to 1000.
     #[serde(default)]
     #[schemars(with = "i32")]
     pub percent: u32,
 
-    /// For how long, from 5s to 1h. The default is 2m.
+    /// How long the step must stay that slow, from 5s to 1h. The default is 2m.
     #[serde(rename = "for", skip_serializing_if = "Option::is_none", serialize_with = "as_typed")]
     #[schemars(with = "Option<String>")]
     pub lasting: Option<GoDuration>,
@@ -124,23 +124,25 @@ pub struct GpuTraceTriggerStatus {
     /// What it does now, or why it cannot.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
-    /// The running runs that it selects and watches.
+    /// How many running runs the trigger selects and watches.
     pub watched_count: i64,
-    /// The first 100 of them.
+    /// The first 100 runs that it watches.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub watched: Vec<String>,
-    /// The running runs that it selects, and in which it can see no stall or slowdown.
+    /// How many running runs it selects but cannot watch, because their step time is not known.
     pub unwatched_count: i64,
-    /// The first 100 of them, each with the reason.
+    /// The first 100 runs that it cannot watch, each with the reason.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unwatched: Vec<RunNote>,
-    /// The first 100 runs for which it would fire now, but for its cooldown, a budget or the policy.
+    /// The first 100 runs for which it would fire now, if its cooldown, a budget or the policy did not hold it
+    /// back.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub held_back: Vec<RunNote>,
     /// Its latest request.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_fired: Option<Firing>,
-    /// Ready, and Stalled while the policy would refuse its requests.
+    /// Ready is true once the operator has seen the trigger. If the administrator's policy would refuse its
+    /// requests, Ready is false and Stalled is true.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

@@ -22,7 +22,7 @@ const CLOSED_PIPE_STATUS: u8 = 141;
 /// Traces running PyTorch jobs on Kubernetes, and says why they are slow.
 #[derive(Parser)]
 #[command(version, name = "kubectl-gputrace", bin_name = "kubectl gputrace")]
-#[command(after_help = "Start with: kubectl gputrace run job/NAME")]
+#[command(after_help = "Start with: kubectl gputrace why job/NAME")]
 struct Cli {
     #[command(subcommand)]
     command: Command,

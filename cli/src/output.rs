@@ -19,7 +19,7 @@ pub enum Format {
 
 #[derive(clap::Args, Clone, Copy, Debug)]
 pub struct Output {
-    /// The form of the result.
+    /// The output format.
     #[arg(short = 'o', long = "output", value_name = "FORMAT")]
     pub format: Option<Format>,
 }

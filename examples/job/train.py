@@ -1,8 +1,8 @@
 """A small model that trains for ever, alone or under torchrun. It knows nothing of gputrace.
 
-To make a straggler, set SLOW_RANK: each batch of that rank then takes SLOW_MS longer to load (50
-by default). A rank written to the file SLOW_RANK_FILE (/tmp/slow-rank by default) takes the place
-of SLOW_RANK while the job runs; -1 slows none.
+Each batch of the rank in SLOW_RANK takes SLOW_MS (50) longer to load. While the job runs, a rank in the
+file SLOW_RANK_FILE (/tmp/slow-rank) takes its place, and -1 slows none. To make a rank hang, make
+a FIFO named /tmp/shard-RANK.
 """
 
 import os
@@ -32,6 +32,9 @@ class Batches(IterableDataset[torch.Tensor]):
         while True:
             if is_slow():
                 time.sleep(SLOW_SECONDS)  # stands for a slow disk
+            shard = Path(f"/tmp/shard-{RANK}")
+            if shard.exists():
+                shard.read_bytes()  # a FIFO stands for a dead network mount
             yield torch.randn(32, 64)
 
 

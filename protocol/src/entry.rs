@@ -56,7 +56,7 @@ pub struct TraceEntry {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,
 
-    /// The cause, then what to do. Where it repeats, only the first entry has it.
+    /// What happened, and what to do about it. If several entries have the same message, only the first shows it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
 
@@ -124,7 +124,7 @@ pub struct Missing {
     pub node: String,
     /// Why it was not traced.
     pub reason: Reason,
-    /// The cause, then what to do. Where it repeats, only the first entry has it.
+    /// What happened, and what to do about it. If several entries have the same message, only the first shows it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
 }

@@ -19,7 +19,7 @@ pub struct NodeEntry {
     #[serde(default)]
     pub attempt: i32,
 
-    /// One for each process.
+    /// One entry for each process that was to be traced on this node.
     #[serde(default)]
     pub traces: Vec<TraceEntry>,
 

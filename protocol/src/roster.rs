@@ -47,7 +47,7 @@ pub struct Assignment {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Worker {
-    /// Its pid on the node and its start in clock ticks, which tell it from any other there.
+    /// An id that no other process on the node has: its pid there, and its start time in clock ticks.
     pub id: String,
     /// The global rank. Absent when it is not known.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -71,7 +71,7 @@ pub struct Worker {
     pub start_time: Option<Time>,
     /// False once it has ended. While its agent cannot be reached, it stays as it was.
     pub alive: bool,
-    /// It outlived the attempt before this one.
+    /// True if the worker was already running in the previous attempt.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub carried_over: bool,
     /// The GPUs that it holds, by their indexes on the node.

@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 /// Where a request's traces are now.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 pub struct StorageStatus {
-    /// `OnNode`, Uploading, `UploadFailing`, Uploaded, Expired or `NodeGone`: the worst of any trace.
+    /// One of `OnNode`, Uploading, `UploadFailing`, Uploaded, Expired and `NodeGone`. If the traces differ, this is
+    /// the worst of their states.
     pub state: StorageState,
-    /// How many traces that concerns, and what to do.
+    /// How many traces are in that state, and what to do about it.
     pub message: String,
 }
 

@@ -81,8 +81,8 @@ spec:
                 properties:
                   cancel:
                     description: >-
-                      Stops the request; it cannot be turned off again. A process that already
-                      records cannot be stopped, and its trace is listed when it ends.
+                      Set this to stop the request. It cannot be turned off again. A process that is
+                      already recording cannot be stopped, so its trace is still listed when it ends.
                     type: boolean
                   duration:
                     description: "How long to record, such as `500ms`, `1.5s` or `1m30s`: from 1ms to 10m. Without this and `iterations`, the trace holds about six whole steps of the run: at least 3s on a GPU and otherwise 500ms, at most 1m, and less if that does not fit. An inspection samples for this long: by default for 5s, and less in a job that has long been hung."
@@ -109,9 +109,7 @@ spec:
                     - message: write a number of optimizer steps from 1 to 1000
                       rule: self >= 1 && self <= 1000
                   keepTraces:
-                    description: >-
-                      All, the default, or Suspects. With Suspects, every trace is analyzed on its
-                      node, and only those of the suspects and of a healthy peer for each are kept.
+                    description: "Which traces to keep: All, which is the default, or Suspects. With Suspects, every trace is still analyzed, but only those of the ranks that a finding names, and of one healthy rank for each, are kept."
                     enum:
                     - All
                     - Suspects
@@ -269,7 +267,9 @@ spec:
                 description: "When to fire: one or more of `stalledFor`, `slowerBy` and `every`."
                 properties:
                   every:
-                    description: "Once the run is past its start-up, and then at this interval: from 10s to 720h. Each capture is compared with the one before."
+                    description: >-
+                      Fire once the run is past its start-up, and then at this interval, from 10s to
+                      720h. Each capture is compared with the one before.
                     maxLength: 64
                     type: string
                     x-kubernetes-validations:
@@ -278,10 +278,12 @@ spec:
                         self.matches('^([0-9]{1,6}([.][0-9]{1,6})?(ms|s|m|h)){1,4}$') && duration(self)
                         >= duration('10s') && duration(self) <= duration('2592000s')
                   slowerBy:
-                    description: The run's step has stayed longer than its baseline.
+                    description: >-
+                      Fire when the run's step has stayed longer than its baseline, which is its
+                      usual step time.
                     properties:
                       for:
-                        description: For how long, from 5s to 1h. The default is 2m.
+                        description: How long the step must stay that slow, from 5s to 1h. The default is 2m.
                         maxLength: 64
                         type: string
                         x-kubernetes-validations:
@@ -290,7 +292,7 @@ spec:
                             self.matches('^([0-9]{1,6}([.][0-9]{1,6})?(ms|s|m|h)){1,4}$') && duration(self)
                             >= duration('5s') && duration(self) <= duration('3600s')
                       percent:
-                        description: By how much, from 5 to 1000.
+                        description: How many percent longer than its baseline the step must be, from 5 to 1000.
                         format: int32
                         maximum: 2147483647.0
                         minimum: -2147483648.0
@@ -301,9 +303,9 @@ spec:
                       rule: has(self.percent) && self.percent >= 5 && self.percent <= 1000
                   stalledFor:
                     description: >-
-                      The run has issued no collective for this long, from 5s to 1h. It must also be
-                      three of its steps, and half as long again as any pause that it has shown, such
-                      as a checkpoint.
+                      Fire when the run has issued no collective for this long, from 5s to 1h. The
+                      silence must also last three steps, and 1.5 times as long as any earlier pause,
+                      such as a checkpoint.
                     maxLength: 64
                     type: string
                     x-kubernetes-validations:
@@ -324,7 +326,9 @@ spec:
             description: What the trigger watches, and when it last fired.
             properties:
               conditions:
-                description: Ready, and Stalled while the policy would refuse its requests.
+                description: >-
+                  Ready is true once the operator has seen the trigger. If the administrator's
+                  policy would refuse its requests, Ready is false and Stalled is true.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -376,8 +380,8 @@ spec:
                 x-kubernetes-list-type: map
               heldBack:
                 description: >-
-                  The first 100 runs for which it would fire now, but for its cooldown, a budget
-                  or the policy.
+                  The first 100 runs for which it would fire now, if its cooldown, a budget or
+                  the policy did not hold it back.
                 items:
                   properties:
                     message:
@@ -426,7 +430,7 @@ spec:
                 format: int64
                 type: integer
               unwatched:
-                description: The first 100 of them, each with the reason.
+                description: The first 100 runs that it cannot watch, each with the reason.
                 items:
                   properties:
                     message:
@@ -442,17 +446,19 @@ spec:
                 type: array
               unwatchedCount:
                 default: 0
-                description: The running runs that it selects, and in which it can see no stall or slowdown.
+                description: >-
+                  How many running runs it selects but cannot watch, because their step time is
+                  not known.
                 format: int64
                 type: integer
               watched:
-                description: The first 100 of them.
+                description: The first 100 runs that it watches.
                 items:
                   type: string
                 type: array
               watchedCount:
                 default: 0
-                description: The running runs that it selects and watches.
+                description: How many running runs the trigger selects and watches.
                 format: int64
                 type: integer
             type: object

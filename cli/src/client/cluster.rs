@@ -52,7 +52,8 @@ pub struct ClusterFlags {
     #[arg(long, global = true, value_name = "UID")]
     as_uid: Option<String>,
 
-    /// Where gputrace is installed, if you may not read `GpuNode`s and it is not `gputrace`.
+    /// The namespace that gputrace is installed in. You need this only if it is not `gputrace` and you may not read
+    /// `GpuNode`s.
     #[arg(long, global = true, env = "GPUTRACE_NAMESPACE", value_name = "NAMESPACE")]
     gputrace_namespace: Option<String>,
 }

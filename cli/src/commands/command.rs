@@ -10,7 +10,7 @@ use crate::ui::server::Ui;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Say why a job is hung or slow: the rank and its line. It needs nothing of the job.
+    /// Find the rank and the line at which a job is hung or slow. The job needs no change.
     Why(Box<why::Why>),
     /// Trace a job, and download the traces.
     Run(Box<run::Run>),
@@ -22,7 +22,7 @@ pub enum Command {
     Cancel(cancel::Cancel),
     /// List the processes that can be traced now.
     Ps(ps::Ps),
-    /// Check each link from here to the job, and say how to mend a broken one.
+    /// Check everything that a trace needs, from your rights to the job, and say how to mend what is broken.
     Doctor(doctor::Doctor),
     /// List training runs, newest first, or show one.
     Runs(runs::Runs),

@@ -26,7 +26,7 @@ const SLOWER_STATUS: u8 = 3;
 pub struct Diff {
     /// A trace, a folder of one job's traces, or a request.
     before: PathBuf,
-    /// The same, from the run to compare with it.
+    /// The trace, folder or request to compare with the first.
     after: PathBuf,
     /// Exit with 3 if the mean step got slower by more than this, such as 10%, and by more than the noise, or
     /// if the job now looks hung.

@@ -23,7 +23,7 @@ const MAX_NOTES: usize = 5;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "With no target, it checks the namespace's pods. The exit status is 1 when a link is broken."
+    after_help = "With no target, it checks the namespace's pods. The exit status is 1 when a check shows BROKEN."
 )]
 pub struct Doctor {
     #[command(flatten)]

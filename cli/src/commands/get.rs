@@ -12,7 +12,7 @@ use crate::target::{self, Ranks};
 #[derive(clap::Args)]
 #[command(after_help = "The exit status is 0 when every trace arrived. Run it again to resume.")]
 pub struct Get {
-    /// The request. Its traces can outlive it.
+    /// The name of the request. It may have been deleted, as long as its traces are still stored.
     #[arg(value_parser = target::request_name)]
     name: String,
 

@@ -26,18 +26,19 @@ const SHORT_VERDICT_BYTES: usize = 100;
 #[derive(clap::Args)]
 #[command(
     after_help = "A request whose phase is Deleted is gone, but `get` still gives its files and its verdict.\n\
-                        Those show for the role `edit`, and not with -A or -l."
+                        You see those only with the role `edit`, and without -A and -l."
 )]
 pub struct List {
-    /// Only those of this workload, such as `llama` or `job/llama`.
+    /// List only the requests for this workload, such as `llama` or `job/llama`.
     #[arg(long, value_name = "[TYPE/]NAME")]
     job: Option<String>,
 
-    /// Only those made since then: a time ago such as `24h`, a day such as `2027-01-31`, or a time with its zone.
+    /// List only the requests made since this time. Write a time ago such as `24h`, a day such as `2027-01-31`, or
+    /// a time with its zone.
     #[arg(long, value_name = "TIME", value_parser = moment)]
     since: Option<Timestamp>,
 
-    /// Only those made before then, written in the same way.
+    /// List only the requests made before this time, which is written as for --since.
     #[arg(long, value_name = "TIME", value_parser = moment)]
     until: Option<Timestamp>,
 

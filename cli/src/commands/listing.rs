@@ -9,11 +9,11 @@ use crate::output::{Output, note};
 /// What to list, and how.
 #[derive(clap::Args)]
 pub struct Listing {
-    /// In every namespace.
+    /// List the objects of every namespace.
     #[arg(short = 'A', long)]
     all_namespaces: bool,
 
-    /// Only those with these labels.
+    /// List only the objects with these labels.
     #[arg(short = 'l', long)]
     selector: Option<String>,
 

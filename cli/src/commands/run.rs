@@ -30,7 +30,7 @@ pub struct Run {
     #[arg(long, value_parser = target::duration, conflicts_with = "iterations")]
     duration: Option<GoDuration>,
 
-    /// How many optimizer steps to record.
+    /// How many whole training steps to record, in place of --duration.
     #[arg(long, value_name = "N")]
     iterations: Option<u32>,
 
@@ -42,11 +42,12 @@ pub struct Run {
     #[arg(long, value_delimiter = ',', value_parser = ["shapes", "stacks", "memory", "flops", "modules"])]
     record: Vec<String>,
 
-    /// With `suspects`, every trace is analyzed, and only those of the suspects and of a peer for each are kept.
+    /// Which traces to keep. With `suspects`, all are analyzed, but only the ranks that a finding names and a
+    /// healthy rank for each are kept.
     #[arg(long, value_parser = ["all", "suspects"], default_value = "all", ignore_case = true, value_name = "WHICH")]
     keep_traces: String,
 
-    /// A wait from when every target polls, to skip the job's start-up.
+    /// Wait this long once every target process is up, to skip the start-up of the job.
     #[arg(long, value_parser = target::duration)]
     start_after: Option<GoDuration>,
 

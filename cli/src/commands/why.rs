@@ -38,7 +38,8 @@ pub struct Why {
     #[arg(long, value_parser = target::duration)]
     duration: Option<GoDuration>,
 
-    /// Go on to a trace if the job moves and its hosts do not explain its pace. That needs `KINETO_USE_DAEMON=1`.
+    /// Also take a trace if the inspection cannot explain why the job is slow. That needs `KINETO_USE_DAEMON=1` in
+    /// the job.
     #[arg(long)]
     trace: bool,
 

@@ -16,6 +16,7 @@ mod runs;
 mod soak;
 mod stores;
 mod throttling;
+mod tutorial;
 mod uninstall;
 mod watching;
 mod why;
