@@ -19,10 +19,30 @@ pub async fn store(
     lists: &Page,
     report: Option<&Packed>,
 ) -> std::io::Result<()> {
-    let Some(before) = status.manifest.clone() else { return Ok(()) };
     let own: Vec<_> =
         lists.nodes.iter().map(|entry| &entry.name).chain(&lists.target_nodes).map(String::as_str).collect();
-    let places = store.places(&before, &own);
+    let places = |status: &Status| {
+        status.manifest.as_ref().map(|manifest| store.places(manifest, &own)).unwrap_or_default()
+    };
+    let first = places(status);
+    store_in(store, first.clone(), info, status, lists, report).await?;
+    // A keeper that has only now turned out to be gone is replaced at once: a finished request may never be written again.
+    let second = places(status);
+    if second.iter().any(|place| !first.contains(place)) {
+        store_in(store, second, info, status, lists, report).await?;
+    }
+    Ok(())
+}
+
+async fn store_in(
+    store: &ManifestStore<'_>,
+    places: Vec<Place>,
+    info: &TraceInfo,
+    status: &mut Status,
+    lists: &Page,
+    report: Option<&Packed>,
+) -> std::io::Result<()> {
+    let Some(before) = status.manifest.clone() else { return Ok(()) };
     let report = match report {
         Some(report) => Some(report.clone()),
         None => report_for_new_places(store, &before, &places).await,

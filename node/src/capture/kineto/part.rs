@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gputrace_protocol::{Failure, Purpose, Reason};
+use gputrace_protocol::Purpose;
 use jiff::Timestamp;
 
 use crate::capture::kineto::collection::Outcome;
@@ -31,13 +31,6 @@ impl Part {
         capture.update(|progress| {
             if let Some(outcome) = outcome.filter(|_| progress.processes[*index].entry.is_open()) {
                 outcome.apply(tools, progress, *index);
-                let (namespace, entry) =
-                    (&progress.order.request.namespace, &mut progress.processes[*index].entry);
-                if let Some(reason @ (Reason::ProcessExited | Reason::ProcessGone)) = entry.reason
-                    && tools.pods.is_deleted(namespace, &entry.pod)
-                {
-                    entry.message = Failure::of_deleted_pod(reason).message;
-                }
             }
             progress.learned_ranks().for_each(|(id, rank)| tools.learned.note_rank(id, rank));
             let process = &mut progress.processes[*index];
