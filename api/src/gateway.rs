@@ -1,4 +1,4 @@
-//! What the operator serves to users, through the API server's service proxy. `docs/storage.md`
+//! What the operator serves to users, through the API server's service proxy. `docs/routes.md`
 //! lists the routes. As with an agent's messages, a new field needs a default.
 
 use gputrace_protocol::storage::StoredRequest;

@@ -104,10 +104,9 @@ impl Pods {
         self.table.as_ref()?.read().get(uid).cloned()
     }
 
-    /// Whether the pod of this name has been deleted or evicted. Outside a cluster, none has.
-    pub fn is_deleted(&self, namespace: &str, name: &str) -> bool {
-        let lives = |pod: &Arc<Pod>| pod.namespace == namespace && pod.name == name && !pod.is_terminating;
-        !name.is_empty() && self.table.as_ref().is_some_and(|table| !table.read().values().any(lives))
+    /// Whether the pod with this uid, which was on the node, has since been deleted or evicted.
+    pub fn is_deleted(&self, uid: &str) -> bool {
+        self.by_uid(uid).is_none_or(|pod| pod.is_terminating)
     }
 
     /// Finds the owner of a process with these cgroups.

@@ -41,7 +41,13 @@ def main() -> None:
     key = secrets.token_bytes(32)
     key_text = base64.b64encode(key).decode()
     command = ["setpriv", "--pdeathsig=KILL", f"{TOOLS}/bin/node", f"{TOOLS}/node_modules/.bin/azurite-blob"]
-    flags = ["--silent", "--disableTelemetry", f"--blobHost={HUB}", f"--blobPort={PORT}", f"--location={sys.argv[1]}"]
+    flags = [
+        "--silent",
+        "--disableTelemetry",
+        f"--blobHost={HUB}",
+        f"--blobPort={PORT}",
+        f"--location={sys.argv[1]}",
+    ]
     variables = os.environ | {"AZURITE_ACCOUNTS": f"{ACCOUNT}:{key_text}"}
     with subprocess.Popen(command + flags, env=variables, stdout=subprocess.PIPE, text=True) as azurite:
         if not any("successfully" in line for line in azurite.stdout or []):

@@ -261,7 +261,7 @@ impl Sink for Writer<'_> {
                 b"pid" => {}
                 b"tid" if tid.is_some() => {}
                 b"tid" => {
-                    [b",\"tid\":", &*own_tid].iter().try_for_each(|piece| self.output.write_all(piece))?
+                    [b",\"tid\":", &*own_tid].iter().try_for_each(|piece| self.output.write_all(piece))?;
                 }
                 b"ts" => write!(self.output, r#","ts":{}"#, microseconds(start))?,
                 b"dur" => write!(

@@ -1,4 +1,4 @@
-//! From a URL to a page, its JSON, or a file. `docs/dashboard.md` lists them.
+//! From a URL to a page, its JSON, or a file. `docs/routes.md` lists them.
 
 use anyhow::{Context, bail};
 use bytes::Bytes;

@@ -1,4 +1,4 @@
-//! From a caller's URL to its answer. `docs/storage.md` lists the routes.
+//! From a caller's URL to its answer. `docs/routes.md` lists the routes.
 
 use std::sync::Arc;
 

@@ -91,4 +91,10 @@ fn one_of_two_jobs_is_traced_with_the_examples_commands_and_its_hang_is_found() 
         "{report}"
     );
     assert!(why(&other)["hang"].is_null());
+
+    let page = fs::read_to_string(repository().join("docs/why.md")).unwrap();
+    let recipe =
+        page.split("```sh\n").find(|block| block.starts_with("srun")).unwrap().split("```").next().unwrap();
+    let said = slurm.shell(&recipe.replace("JOB", &job)).run();
+    assert_eq!(said.matches("Rank 1 holds it up").count(), 2, "by the node, and by `analyze`: {said}");
 }

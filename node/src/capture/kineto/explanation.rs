@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gputrace_kineto::ProcessId;
-use gputrace_protocol::Reason;
+use gputrace_protocol::{Failure, Reason};
 
 use crate::capture::kineto::collection::Outcome;
 use crate::capture::kineto::preflight::folder::check_folder;
@@ -22,6 +22,16 @@ pub enum Handover {
     ByEarlierAgent,
     /// An earlier agent ended before it noted whether it had.
     Unknown,
+}
+
+/// Corrects the outcome of a process whose pod has been deleted. If the process ended, that is why.
+pub fn in_deleted_pod(mut outcome: Outcome) -> Outcome {
+    if let Outcome::Failed(Setback { failure, .. }) = &mut outcome
+        && matches!(failure.reason, Reason::ProcessExited | Reason::ProcessGone)
+    {
+        *failure = Failure::of_deleted_pod(failure.reason);
+    }
+    outcome
 }
 
 /// Gives the outcome of a trace that met this fault. `folder` is where the process was to write it.

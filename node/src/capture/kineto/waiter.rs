@@ -32,6 +32,7 @@ use crate::daemon::registry::{Follower, Following, Polls};
 use crate::host::folder::Folder;
 use crate::host::notifier::Wakeup;
 use crate::host::process;
+use crate::pods::Owner;
 use crate::processes::holds::{Hold, HoldGuard};
 
 /// A trace by steps waits for three polls, and this much longer.
@@ -65,6 +66,8 @@ struct Waiter {
     address: Address,
     wakeup: Wakeup,
     is_resumed: bool,
+    /// The uid of the process's pod. Once the process has ended, nothing tells it any more.
+    pod_uid: Option<String>,
 }
 
 /// Holds the process, and starts its thread. This touches none of the pod's files.
@@ -92,7 +95,9 @@ pub fn start(part: &Part, beginning: Beginning) {
                     None,
                 )
             });
-        waiter.part.conclude(outcome);
+        let is_pod_deleted =
+            waiter.pod_uid.as_ref().is_some_and(|uid| waiter.part.tools.pods.is_deleted(uid));
+        waiter.part.conclude(if is_pod_deleted { outcome.map(explanation::in_deleted_pod) } else { outcome });
         while unfinished.as_ref().is_some_and(|files| files.are_open_in(waiter.id)) {
             std::thread::sleep(CLOSE_CHECK_INTERVAL);
         }
@@ -106,7 +111,10 @@ pub fn start(part: &Part, beginning: Beginning) {
 impl Waiter {
     fn new(part: &Part, beginning: &Beginning) -> io::Result<Self> {
         let wakeup = Wakeup::new()?;
+        let owner =
+            part.tools.pods.owner_of(part.capture.read(|progress| progress.processes[part.index].id().pid));
         Ok(part.capture.read(|progress| Self {
+            pod_uid: owner.as_ref().and_then(Owner::pod).map(|pod| pod.uid.clone()),
             part: part.clone(),
             order: progress.order.clone(),
             destination: progress.destination.clone(),

@@ -140,7 +140,7 @@ pub fn judge(
         found.gpu_nodes += usize::from(has_gpus);
         match (deployed.obstacle(node), inventory.source) {
             (Some(cause), _) if has_gpus || wanted.contains(&name) => {
-                without_agent.entry(cause).or_default().push(name)
+                without_agent.entry(cause).or_default().push(name);
             }
             (Some(_), _) => {}
             (None, Source::Nvml) => found.nodes_with_nvml += 1,

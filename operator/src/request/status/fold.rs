@@ -157,7 +157,9 @@ fn explain(losses: &[Loss<'_>], reason: Reason) -> String {
     let (who, message) = describe(explained.into_iter());
     let who = if who.is_empty() { who } else { format!("{who}: ") };
     let mut counts = BTreeMap::<_, usize>::new();
-    others.iter().for_each(|loss| *counts.entry(loss.reason).or_default() += 1);
+    for loss in others {
+        *counts.entry(loss.reason).or_default() += 1;
+    }
     let counts: Vec<_> = counts.iter().map(|(reason, count)| format!("{count} with {reason}")).collect();
     let more =
         if counts.is_empty() { String::new() } else { format!(" Others failed too: {}.", counts.join(", ")) };
