@@ -238,7 +238,7 @@ impl Failure {
         )
     }
 
-    /// Whether a message is that one. The other ranks of a job most often end because of it.
+    /// Whether a message is that one.
     pub fn tells_of_deleted_pod(message: &str) -> bool {
         message.starts_with(POD_DELETED)
     }

@@ -55,7 +55,8 @@ pub fn diff(before: &Report, after: &Report) -> Diff {
     let hang = diff.has_new_hang().then_some(Note::Hang);
     let notes = hang.into_iter().chain(notes).chain(caveats(reports)).collect_vec();
     diff.verdict = verdict(&diff, lead(&sides, &diff).as_ref(), &notes);
-    diff.notes = notes.iter().map(note).collect();
+    diff.notes =
+        notes.iter().map(note).chain(reports.iter().flat_map(|report| report.notes.clone())).collect();
     diff
 }
 

@@ -29,7 +29,7 @@ pub(super) struct Survey {
     pub extent: Option<Span>,
     /// Events that begin earlier are damaged.
     pub earliest: i64,
-    /// The members of its header that could not be used.
+    /// The members of its header and the times that could not be used.
     pub unusable: Vec<String>,
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::event::{Category, Event};
+use super::event::{Category, Event, nanoseconds};
 use super::json;
 use super::number::{Unusable, whole};
 
@@ -69,6 +69,14 @@ impl Header {
         }
     }
 
+    /// Notes a time that is no number. A negative length is libkineto's own way to say that an event did not finish.
+    #[inline]
+    fn check_time(&mut self, field: &'static str, value: &[u8]) {
+        if !matches!(value, [] | [b'0'..=b'9' | b'-', ..]) && nanoseconds(value).is_none() {
+            self.unusable.note(field, value);
+        }
+    }
+
     pub(super) fn event(&mut self, event: &Event<'_>) {
         match event.category() {
             None if event.name == b"Record Window End" => self.window_end = event.start(),
@@ -79,6 +87,8 @@ impl Header {
                 }
             }
             Some(category) => {
+                self.check_time("ts", event.ts);
+                self.check_time("dur", event.dur);
                 if self.implied_rank.is_none() && event.name == b"record_param_comms" {
                     self.implied_rank = global_rank(event);
                 }

@@ -24,9 +24,10 @@ use crate::digest::exposure::Exposure;
 use crate::digest::minor::MinorNames;
 use crate::digest::record::Record;
 use crate::digest::summary::{ActivityKind, Summary, Window};
-use crate::read::event::{Category, Event, nanoseconds};
+use crate::read::event::{Category, Event};
 use crate::read::file::{Cause, FileError, read_file};
 use crate::read::json::unescaped;
+use crate::read::number::Unusable;
 use crate::read::{Header, Sink};
 use crate::text::shortened;
 
@@ -89,11 +90,7 @@ impl Sink for Collector {
         };
         self.kernel_count += u64::from(category == Category::Kernel);
         let is_on_gpu = matches!(category, Category::Kernel | Category::Copy | Category::Fill);
-        let (start, length) = (event.start(), event.duration());
-        if category != Category::Other && (start.is_none() || length == 0) {
-            self.note_unusable_times(event);
-        }
-        match start.map(|start| (start, start + length)) {
+        match event.start().map(|start| (start, start + event.duration())) {
             _ if category == Category::Other => {
                 if self.record.unknown_events == 0 {
                     self.record.unknown_category = shortened(&unescaped(event.cat), 40);
@@ -139,16 +136,6 @@ impl Clock {
 }
 
 impl Collector {
-    /// A time that is a number, but an impossible one, is damage and is counted as that.
-    fn note_unusable_times(&mut self, event: &Event<'_>) {
-        for (field, value) in [("ts", event.ts), ("dur", event.dur)] {
-            let is_number = value.first().is_some_and(|first| first.is_ascii_digit() || *first == b'-');
-            if !value.is_empty() && !is_number && nanoseconds(value).is_none() {
-                self.device.unusable.note(field, value);
-            }
-        }
-    }
-
     fn finish(mut self, header: &Header) -> Digest {
         let stated = header.window.and_then(|(start, length)| Some((start?, start? + length)));
         self.device.finish(stated, self.host.extent, &mut self.collectives);
@@ -166,7 +153,11 @@ impl Collector {
             Some(_) => compute::of_gpus(&self.device, &self.host, &launches),
             None => compute::of_cpu(&self.host),
         };
-        let unusable = header.unusable.members().chain(self.device.unusable.members()).collect();
+        let unusable = [&header.unusable, &self.device.unusable, &self.host.unusable]
+            .into_iter()
+            .flat_map(Unusable::members)
+            .unique()
+            .collect();
         let record = Record { unusable, ..self.record(&launches, &main, &clock, &steps) };
 
         let exposed = Coverage::of(main.spans_of(Part::Communication));

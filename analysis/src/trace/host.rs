@@ -16,7 +16,7 @@ use super::standstill::LongFrames;
 use crate::digest::record::{Standstill, Trait};
 use crate::digest::summary::ActivityKind;
 use crate::read::event::{Category, Event};
-use crate::read::number::small_number;
+use crate::read::number::Unusable;
 use crate::text::starts_with_any;
 
 /// Reading a CPU tensor's value takes about a microsecond; a round trip to a GPU takes longer than this.
@@ -47,6 +47,7 @@ pub(super) struct Host {
     pub operators: Spans,
     pub launches: Sample<Launch>,
     pub shapes: Shapes,
+    pub unusable: Unusable,
     /// The marks of steps, each with the place of its name.
     pub marks: Vec<(Span, usize)>,
     pub optimizers: OptimizerCalls,
@@ -68,6 +69,7 @@ impl Host {
             operators: Spans::coarse(),
             launches: Sample::default(),
             shapes: Shapes::default(),
+            unusable: Unusable::default(),
             marks: Vec::new(),
             optimizers: OptimizerCalls::default(),
             long_frames: LongFrames::default(),
@@ -131,7 +133,7 @@ impl Host {
             }
             Role::Backward => self.optimizers.add_backward_node(span.0),
             Role::Launch | Role::GraphLaunch => {
-                if let Some(id) = small_number(event.correlation) {
+                if let Some(id) = self.unusable.read_small("correlation", event.correlation) {
                     self.launches
                         .add(id, Launch { start: span.0, thread, is_graph: role == Role::GraphLaunch });
                 }

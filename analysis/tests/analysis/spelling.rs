@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use gputrace_analysis::{
-    MergeFilter, analyze_files, copy_verified, find_traces, merge, render, sidecar_path,
+    MergeFilter, analyze_files, copy_verified, diff, find_traces, merge, render, sidecar_path,
 };
 use serde_json::{Value, json};
 
@@ -78,6 +78,7 @@ fn a_value_that_cannot_be_used_is_named() {
     let mut trace = Trace::default();
     trace.add("kernel", ALL_REDUCE, 10, 5)["args"] =
         json!({"Group size": 2.5, "correlation": "x", "In msg nelems": -1});
+    trace.add("cuda_runtime", "cudaLaunchKernel", 9, 1)["args"] = json!({"correlation": 5.5});
     trace.add("cpu_op", "aten::mm", 10, 5)["dur"] = json!("long");
     trace.add("cpu_op", "aten::mm", 10, 5)["ts"] = json!([1]);
     let (folder, info) = (tempfile::tempdir().unwrap(), json!({"rank": 0.5, "world_size": "\u{202e}two"}));
@@ -94,6 +95,7 @@ fn a_value_that_cannot_be_used_is_named() {
         "\"world_size\": \"\u{fffd}two\"",
         r#""Group size": 2.5"#,
         r#""correlation": "x""#,
+        r#""correlation": 5.5"#,
         r#""dur": "long""#,
         r#""ts": [1]"#,
     ];
@@ -101,5 +103,11 @@ fn a_value_that_cannot_be_used_is_named() {
     assert!(render::text(&report).contains("0.5") && render::html_body(&report).contains("0.5"));
     assert!(report.errors[0].contains("worldSize: invalid type"), "{:?}", report.errors);
     let notes = merge(&find_traces(&[path]).0, &MergeFilter::default(), &mut Vec::new()).unwrap().notes;
-    assert!(notes.concat().contains(r#""rank": 0.5"#), "{notes:?}");
+    assert!(
+        [r#""rank": 0.5"#, r#""ts": [1]"#, r#""dur": "long""#]
+            .iter()
+            .all(|part| notes.concat().contains(part)),
+        "{notes:?}"
+    );
+    assert!(diff(&report, &report).notes.contains(note));
 }

@@ -72,10 +72,15 @@ livenessProbe:
 {{/* Takes the same, a map of the chart's own variables, which the user's replace, and a map from variable to field of the pod. */}}
 {{- define "gputrace.env" -}}
 {{- $root := index . 0 }}{{ $own := index . 1 }}{{ $fields := index . 3 }}
-{{- range $name, $value := mergeOverwrite (dict) (index . 2) ($root.Values.storage.env | default dict) ($own.env | default dict) }}
-{{- if hasKey $fields $name }}
+{{- $all := mergeOverwrite (dict) (index . 2) ($root.Values.storage.env | default dict) ($own.env | default dict) }}
+{{- range $name, $_ := $fields }}
+{{- if hasKey ($own.env | default dict) $name }}
 {{- fail (printf "The chart sets the variable %s itself. Take it out of your values." $name) }}
 {{- end }}
+{{- /* storage.env is for both programs, and may name one that only the other lacks. */}}
+{{- $all = omit $all $name }}
+{{- end }}
+{{- range $name, $value := $all }}
 {{- /* Helm reads each number as a float, and would print a million as 1e+06. */}}
 {{- $text := ternary (int64 $value) $value (kindIs "float64" $value) | toString }}
 - {name: {{ $name | quote }}, value: {{ $text | replace "$" "$$" | quote }}}

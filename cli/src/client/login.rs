@@ -79,7 +79,7 @@ impl<C: Choice> Login<C> {
         let mut response = session.client.send(request()).await?;
         if response.status() == StatusCode::UNAUTHORIZED && session.is_worth_renewing.load(Ordering::Relaxed)
         {
-            session = self.session(Some(&session)).await?;
+            session = self.session(Some(session)).await?;
             response = session.client.send(request()).await?;
         }
         if response.status() != StatusCode::UNAUTHORIZED {
@@ -89,16 +89,21 @@ impl<C: Choice> Login<C> {
     }
 
     /// Gives the current session, or a new one if that has expired or is the `refused` one.
-    async fn session(&self, refused: Option<&Arc<Session>>) -> anyhow::Result<Arc<Session>> {
-        let mut current = self.session.lock().await;
-        let usable = current.clone().filter(|session| {
-            session.expires.is_none_or(|time| Timestamp::now() < time)
-                && refused.is_none_or(|refused| !Arc::ptr_eq(refused, session))
+    async fn session(self: &Arc<Self>, refused: Option<Arc<Session>>) -> anyhow::Result<Arc<Session>> {
+        let login = Arc::clone(self);
+        // A task of its own, so that a person can finish logging in after the call that needed it has timed out.
+        let task = tokio::spawn(async move {
+            let mut current = login.session.lock().await;
+            let usable = current.clone().filter(|session| {
+                session.expires.is_none_or(|time| Timestamp::now() < time)
+                    && refused.as_ref().is_none_or(|refused| !Arc::ptr_eq(refused, session))
+            });
+            match usable {
+                Some(session) => Ok(session),
+                None => Ok(Arc::clone(current.insert(Arc::new(login.log_in().await?)))),
+            }
         });
-        match usable {
-            Some(session) => Ok(session),
-            None => Ok(Arc::clone(current.insert(Arc::new(self.log_in().await?)))),
-        }
+        task.await?
     }
 
     async fn log_in(&self) -> anyhow::Result<Session> {

@@ -48,6 +48,9 @@ pub struct Arguments {
 }
 
 fn ranks(text: &str) -> Result<RangeInclusive<i32>, &'static str> {
+    if text.trim().eq_ignore_ascii_case("all") {
+        return Ok(0..=i32::MAX);
+    }
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     match (first.trim().parse(), last.trim().parse()) {
         (Ok(first), Ok(last)) if first <= last => Ok(first..=last),

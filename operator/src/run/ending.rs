@@ -17,7 +17,6 @@ const WAIT_FOR_RESTART: Duration = Duration::from_mins(10);
 /// A node's clock may be this far behind the API server's.
 const MAX_CLOCK_SKEW: Duration = Duration::from_secs(2);
 const MAX_DETAIL_BYTES: usize = 300;
-const OUT_OF_MEMORY: &str = "ran out of memory";
 
 /// Whether a worker ran in this pod, and not in an earlier one of the same name.
 pub fn ran_in(worker: &Worker, pod: &Pod) -> bool {
@@ -52,8 +51,7 @@ pub fn of_attempt(
         && exits.len() == workers.len()
         && exits.iter().all(|(_, exit)| exit.exit_code == 0);
     let has_failed = matches!(workload, WorkloadState::Failed(_));
-    let failure =
-        failure(&exits).map(|failure| beside_lost_pod(failure, lost_pod(workers, cluster), has_failed));
+    let failure = failure(workers, has_failed, cluster);
     match (workload, lost_node(workers, cluster), failure) {
         (WorkloadState::Gone, ..) => Ending::new(
             RunState::Aborted,
@@ -105,7 +103,7 @@ pub fn of_run(attempt: Ending, is_new: bool, workload: &WorkloadState, dead_for:
 pub fn of_restart(workers: &[Worker], cluster: &ClusterView<'_>) -> Ending {
     let dead: Vec<_> = workers.iter().filter(|worker| !worker.alive).cloned().collect();
     let known = lost_node(&dead, cluster)
-        .or_else(|| Some(beside_lost_pod(failure(&exits(&dead, cluster))?, lost_pod(&dead, cluster), false)))
+        .or_else(|| failure(&dead, false, cluster))
         .or_else(|| lost_pod(&dead, cluster));
     known.unwrap_or_else(|| {
         Ending::new(RunState::Errored, "Workers ended, and were restarted inside their containers")
@@ -123,27 +121,36 @@ fn exits<'a>(workers: &'a [Worker], cluster: &ClusterView<'_>) -> Vec<(&'a Worke
 }
 
 /// Names the pod that ran out of memory or else failed first, which is the likeliest cause of the others.
-fn failure(exits: &[(&Worker, Exit)]) -> Option<Ending> {
+///
+/// If another pod was deleted, it names both, and the likelier cause first. A deleted rank takes its peers with it,
+/// but a workload also deletes its other pods once one has failed.
+fn failure(workers: &[Worker], workload_has_failed: bool, cluster: &ClusterView<'_>) -> Option<Ending> {
     let is_oom = |exit: &Exit| exit.reason.as_deref() == Some("OOMKilled");
-    let failed = exits.iter().filter(|(_, exit)| exit.exit_code != 0 || is_oom(exit));
+    let failed = exits(workers, cluster).into_iter().filter(|(_, exit)| exit.exit_code != 0 || is_oom(exit));
     let (worker, exit) = failed.min_by_key(|(_, exit)| (!is_oom(exit), exit.finished_at.clone()))?;
-    let how = if is_oom(exit) { OUT_OF_MEMORY } else { "failed" };
-    Some(Ending::new(
+    let how = if is_oom(&exit) { "ran out of memory" } else { "failed" };
+    let failed = Ending::new(
         RunState::Errored,
         format!("The pod {} {how}, with exit code {}", worker.pod, exit.exit_code),
-    ))
-}
+    );
+    let Some(lost) = lost_pod(workers, cluster) else { return Some(failed) };
 
-/// Names both a pod that failed and one that was deleted. A deleted rank takes the others with it, so it comes first.
-/// But a workload that has failed deletes its other pods, and no peer's end makes a pod run out of memory.
-fn beside_lost_pod(failure: Ending, lost: Option<Ending>, workload_has_failed: bool) -> Ending {
-    let Some(lost) = lost else { return failure };
-    let (first, second) = if workload_has_failed || failure.detail.contains(OUT_OF_MEMORY) {
-        (failure, lost)
+    // A pod that is already gone no longer shows when it was deleted, and so counts as the earliest.
+    let mut lost_pods = workers
+        .iter()
+        .map(cluster.pod)
+        .filter(|pod| pod.as_ref().is_none_or(|pod| pod.deletion_time().is_some()));
+    let were_deleted_later = lost_pods.all(|pod| {
+        pod.and_then(|pod| pod.deletion_time())
+            .zip(exit.finished_at.as_ref())
+            .is_some_and(|(deleted, end)| deleted > end.0)
+    });
+    let (first, second) = if is_oom(&exit) || workload_has_failed || were_deleted_later {
+        (failed, lost)
     } else {
-        (lost, failure)
+        (lost, failed)
     };
-    Ending::new(first.state, format!("{}. {}", first.detail, second.detail))
+    Some(Ending::new(first.state, format!("{}. {}", first.detail, second.detail)))
 }
 
 fn lost_node(workers: &[Worker], cluster: &ClusterView<'_>) -> Option<Ending> {
@@ -222,6 +229,28 @@ mod tests {
         }
         let found = of_attempt(&workers, &WorkloadState::Failed(String::new()), Duration::ZERO, &cluster);
         assert!(found.state == Errored && found.detail.starts_with("The pod peer failed"), "{found:?}");
+    }
+
+    #[test]
+    fn the_pod_that_ended_first_is_named_first_where_both_times_are_known() {
+        let failed = json!({"state": {"terminated": {"exitCode": 1, "finishedAt": "1970-01-01T00:01:00Z"}}});
+        let crashed = Pod::example("crashed", &json!({"status": {"containerStatuses": [failed]}}));
+        let workers = ["crashed", "deleted"].map(|pod| Worker {
+            pod: pod.into(),
+            start_time: Some(Time(Timestamp::UNIX_EPOCH)),
+            ..Worker::default()
+        });
+        for (grace, state) in [(30, Errored), (90, Aborted)] {
+            let marks =
+                json!({"deletionTimestamp": "1970-01-01T00:02:00Z", "deletionGracePeriodSeconds": grace});
+            let deleted = Pod::example("deleted", &json!({"metadata": marks}));
+            let find = |worker: &Worker| {
+                Some(if worker.pod == "crashed" { crashed.clone() } else { deleted.clone() })
+            };
+            let cluster =
+                ClusterView { node: &|_| NodeView::Reported, pod: &find, now: Timestamp::UNIX_EPOCH };
+            assert_eq!(of_restart(&workers, &cluster).state, state);
+        }
     }
 
     #[test]

@@ -253,7 +253,8 @@ pub fn outcome(workload: &Value) -> Option<Result<(), String>> {
     conditions.map(|condition| (&condition["type"], &condition["message"])).chain(others).find_map(
         |(state, why)| match state.as_str()? {
             "Complete" | "Completed" | "Succeeded" => Some(Ok(())),
-            "Failed" | "ValidationFailed" => {
+            // A Job shows `FailureTarget` while it deletes its other pods, and `Failed` only afterwards.
+            "Failed" | "FailureTarget" | "ValidationFailed" => {
                 Some(Err(why.as_str().unwrap_or("it gives no cause").to_owned()))
             }
             stopped @ ("Aborted" | "Terminated") => {
@@ -271,12 +272,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_last_state_of_volcano_and_ray_is_an_end() {
+    fn every_state_from_which_a_workload_never_returns_is_an_end() {
         let volcano = |phase| outcome(&json!({"status": {"state": {"phase": phase}}}));
         assert_eq!(volcano("Completed"), Some(Ok(())));
         assert_eq!(volcano("Aborted"), Some(Err("its phase is Aborted".into())));
         assert_eq!(volcano("Terminated"), Some(Err("its phase is Terminated".into())));
         assert_eq!(["Running", "Restarting", "Aborting"].map(volcano), [None, None, None]);
+        let job = json!({"status": {"conditions": [{"type": "FailureTarget", "status": "True", "message": "limit"}]}});
+        assert_eq!(outcome(&job), Some(Err("limit".into())));
         let ray = json!({"status": {"jobDeploymentStatus": "ValidationFailed", "message": "no entrypoint"}});
         assert_eq!(outcome(&ray), Some(Err("no entrypoint".into())));
     }

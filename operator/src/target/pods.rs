@@ -111,6 +111,17 @@ impl Pod {
             || self.metadata.deletion_timestamp.is_some()
     }
 
+    /// When it was deleted, if it has been. `deletionTimestamp` is when its grace period ends.
+    pub fn deletion_time(&self) -> Option<Timestamp> {
+        let grace = self.metadata.deletion_grace_period_seconds.unwrap_or(0);
+        self.metadata
+            .deletion_timestamp
+            .as_ref()?
+            .0
+            .checked_sub(Duration::from_secs(grace.unsigned_abs()))
+            .ok()
+    }
+
     /// Whether the kubelet would start a failed container of it again.
     pub fn restarts_containers(&self) -> bool {
         self.spec.restart_policy != RestartPolicy::Never && !self.has_ended()

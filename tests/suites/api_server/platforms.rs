@@ -102,7 +102,7 @@ fn each_program_has_its_own_variables_and_credentials() {
     let objects = accepted(render(json!({
         "enabled": true,
         "gpu": {"useDefaultRuntime": true},
-        "storage": {"secret": "both", "serviceAccountAnnotations": role("both"), "env": {"AWS_REGION": "both"}},
+        "storage": {"secret": "both", "serviceAccountAnnotations": role("both"), "env": {"AWS_REGION": "both", "POD_NAME": "ignored"}},
         "agent": {"storageSecret": "own", "serviceAccountAnnotations": role("own"),
             "env": {"AWS_REGION": "own", "NVIDIA_VISIBLE_DEVICES": 0, "LARGE": 1_000_000, "TEXT": "$(POD_IP): x"}},
     })));

@@ -1,6 +1,7 @@
 //! The lists of runs, of requests, and of folders on disk.
 
 use gputrace_api::GpuTraceRequest;
+use gputrace_api::progress::ProgressState;
 use gputrace_api::run::RunState;
 use kube::ResourceExt;
 use maud::{Markup, html};
@@ -56,7 +57,7 @@ pub fn runs(listing: &Listing<RunRow>, query: &Query) -> Markup {
                 }
                 td.wide { (badge(&status.state.to_string())) small { (status.detail) } }
                 td { @if let Some(pace) = &status.progress {
-                    @if status.state == RunState::Running { span title=(progress::sentences(pace)) { (badge(&pace.state.to_string())) } " " }
+                    @if status.state == RunState::Running && pace.state != ProgressState::Ended { span title=(progress::sentences(pace)) { (badge(&pace.state.to_string())) } " " }
                     (pace.step)
                     @if let Some(baseline) = pace.baseline_us { small { "baseline " (progress::step(baseline)) } }
                 } }

@@ -64,7 +64,10 @@ pub fn run(model: &RunModel, query: &Query) -> Markup {
     let cells = model.workers.as_ref().map(|page| live_rows(&page.nodes));
     let gaps =
         model.live.iter().flat_map(|live| &live.gaps).chain(model.workers.iter().flat_map(|page| &page.gaps));
-    let (is_running, has_gpus) = (status.state == RunState::Running, status.gpu_count > 0);
+    // A run that waits for a restart has nothing to trace.
+    let is_running = status.state == RunState::Running
+        && status.attempts.last().is_none_or(|last| last.state == RunState::Running);
+    let has_gpus = status.gpu_count > 0;
     let gpu_nodes: BTreeSet<_> = status
         .attempts
         .iter()

@@ -207,7 +207,14 @@ impl ClusterSource {
         let history = self.history.lock().await.record(&run.uid().unwrap_or_default(), figures);
         let query = Query { namespace: Some(namespace.into()), ..Query::default() };
         let mut requests = self.requests(&query).await?.items;
-        requests.retain(|request| is_of_run(request, &run));
+        let others: Vec<_> = requests
+            .extract_if(.., |request| !is_of_run(request, &run))
+            .map(|request| request.name_any())
+            .collect();
+        if let Some(status) = &mut run.status {
+            // A later request has taken the name, so a link would lead to another run's trace.
+            status.traces.retain(|name| !others.contains(name));
+        }
         Ok(RunModel {
             run,
             live,

@@ -4,4 +4,5 @@ pub mod cluster;
 pub mod disk;
 pub mod form;
 mod run_requests;
+mod traced_run;
 mod traces;

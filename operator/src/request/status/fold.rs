@@ -1,6 +1,6 @@
 //! From the nodes' entries to the request's phase, reason, message and path.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use gputrace_api::manifest::FailureGroup;
 use gputrace_api::{GpuTraceRequestStatus as Status, Mode, Phase};
@@ -147,15 +147,20 @@ fn commonest(losses: &[Loss<'_>]) -> Option<Reason> {
 
 /// Names who was lost for `reason`, gives the first message for it, and counts the other losses.
 fn explain(losses: &[Loss<'_>], reason: Reason) -> String {
-    let (mut explained, mut others): (Vec<_>, Vec<_>) = losses.iter().partition(|loss| loss.reason == reason);
-    // A deleted pod leads, since it takes the job's other pods with it. A node says each message only once.
-    if let Some(deleted) =
-        explained.iter().find(|loss| Failure::tells_of_deleted_pod(loss.message)).map(|loss| loss.pod)
-    {
-        others.extend(explained.extract_if(.., |loss| loss.pod != deleted));
-    }
-    let (who, message) = describe(explained.into_iter());
-    let who = if who.is_empty() { who } else { format!("{who}: ") };
+    let (explained, others): (Vec<_>, Vec<_>) = losses.iter().partition(|loss| loss.reason == reason);
+    // A deleted pod and its peers end for one reason, and either may have caused the other's end. So each gets its
+    // own message. A node says a message only once, but it holds for the whole pod.
+    let deleted: HashSet<_> = explained
+        .iter()
+        .filter(|loss| Failure::tells_of_deleted_pod(loss.message))
+        .map(|loss| loss.pod)
+        .collect();
+    let (in_deleted_pods, rest): (Vec<_>, Vec<_>) =
+        explained.into_iter().partition(|loss| deleted.contains(loss.pod));
+    let sentences = [in_deleted_pods, rest].map(|losses| match describe(losses.into_iter()) {
+        (who, message) if who.is_empty() || message.is_empty() => format!("{who}{message}"),
+        (who, message) => format!("{who}: {message}"),
+    });
     let mut counts = BTreeMap::<_, usize>::new();
     for loss in others {
         *counts.entry(loss.reason).or_default() += 1;
@@ -163,7 +168,7 @@ fn explain(losses: &[Loss<'_>], reason: Reason) -> String {
     let counts: Vec<_> = counts.iter().map(|(reason, count)| format!("{count} with {reason}")).collect();
     let more =
         if counts.is_empty() { String::new() } else { format!(" Others failed too: {}.", counts.join(", ")) };
-    format!("{who}{message}{more}")
+    format!("{}{more}", sentences.join(" ").trim())
 }
 
 /// The first few names, and the first message.
@@ -341,7 +346,7 @@ mod tests {
     }
 
     #[test]
-    fn a_deleted_pod_is_named_before_the_pods_that_ended_with_it() {
+    fn a_deleted_pod_and_the_pods_that_ended_with_it_each_get_their_message() {
         let lost = |pod: &str, reason, message: &str| TraceEntry {
             pod: pod.into(),
             message: message.into(),
@@ -352,13 +357,12 @@ mod tests {
             vec![lost("a", Reason::ProcessExited, "See its log."), lost("a", Reason::ProfilerBusy, "Busy.")],
             vec![lost("b", Reason::ProcessExited, &deleted), lost("b", Reason::ProcessExited, "")],
         ]));
-        let ending = format!("{deleted} Others failed too: 1 with ProfilerBusy, 1 with ProcessExited.");
+        let (of_b, of_a) = ended.message.split_once(&deleted).unwrap();
+        assert!(of_b.starts_with("pod/b") && !of_b.contains("pod/a"), "{of_b}");
         assert!(
-            ended.message.starts_with("pod/b")
-                && !ended.message.contains("pod/a")
-                && ended.message.ends_with(&ending),
-            "{}",
-            ended.message
+            of_a.starts_with(" pod/a")
+                && of_a.ends_with("See its log. Others failed too: 1 with ProfilerBusy."),
+            "{of_a}"
         );
     }
 }

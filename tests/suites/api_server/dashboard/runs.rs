@@ -152,7 +152,12 @@ fn an_ended_run_lists_no_later_trace_and_filters_forgive_spaces_and_capitals() {
             .then_some(())
     });
     add_request(&team, "afterwards", json!({}));
-    set_status(&team, "trainingruns", RUN, json!({"state": "Aborted", "endTime": end}));
+    set_status(
+        &team,
+        "trainingruns",
+        RUN,
+        json!({"state": "Aborted", "endTime": end, "traces": ["afterwards"]}),
+    );
 
     let (browser, (_server, url)) = (Browser::start(folder.path()), dashboard(kubectl("gputrace ui")));
     browser.open(&format!("{url}runs/{}/{RUN}", team.name));
