@@ -9,7 +9,7 @@ use crate::pod;
 
 #[test]
 fn an_agent_that_is_absent_denied_or_short_of_room_says_so() {
-    cluster::install(json!({"agent": {"maxTraceMiB": 1}}));
+    cluster::install(json!({"agent": {"maxTraceMiB": 1, "tolerations": []}}));
     let (team, bare_node) = (Sandbox::create().with_workloads(), &nodes()[1]);
     team.start([Trainer::new("a", "trainer.py serve heavy"), Trainer::new("b", "trainer.py serve").on(1)]);
     let request = || pod("a", json!({}));
@@ -22,9 +22,12 @@ fn an_agent_that_is_absent_denied_or_short_of_room_says_so() {
     assert_failed(&unreachable, Reason::AgentUnreachable, "agent pod");
     kubectl(&format!("delete gpunode/{bare_node}")).run();
     team.expect_failure(json!({"target": {"node": bare_node}}), Reason::NoAgent, "agent.tolerations");
+    team.user("edit").plugin("doctor pod/b").fails_with("the taint no-agent:NoSchedule keeps it off");
     team.assert_unharmed("b");
 
     cluster::install(json!({"agent": {"minFreeMiB": 1_000_000_000}, "policy": {"inspection": false}}));
+    // By default, the agent tolerates every taint.
+    kubectl(&format!("wait gpunode/{bare_node} --for=create --timeout=100s")).run();
     team.expect_failure(
         pod("a", json!({"mode": "Inspect"})),
         Reason::InspectionDisabled,
