@@ -24,6 +24,9 @@ pub struct StoredRequests {
 /// The workers on each page of [`WorkerPage`].
 pub const WORKERS_PER_PAGE: usize = 64;
 
+/// Among fewer workers there is no telling which is the odd one, so none is marked as standing apart.
+pub const MIN_COMPARED_WORKERS: usize = 3;
+
 /// One page of a target's live workers, however many they are. Those that stand apart come first, and then the
 /// rest by rank.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]

@@ -9,6 +9,7 @@ mod events;
 mod gateway;
 mod identity;
 mod metrics;
+mod names;
 mod namespaces;
 mod node_labels;
 mod pace;

@@ -1,10 +1,8 @@
 //! Marks the workers that stand apart from their job's others.
 
+use gputrace_api::gateway::MIN_COMPARED_WORKERS;
 use gputrace_gpu::Health;
 use gputrace_protocol::LiveWorker;
-
-/// With fewer, there is no telling which is the odd one.
-const MIN_WORKERS: usize = 3;
 
 /// A figure by which a worker can stand apart.
 struct Figure {
@@ -28,7 +26,8 @@ pub fn mark_outliers(job: &mut [&mut LiveWorker]) {
     for Figure { name, read, min_difference, min_percent } in FIGURES {
         let mut values: Vec<_> = job.iter().filter_map(|live| read(live)).collect();
         values.sort_unstable();
-        let Some(&median) = values.get(values.len() / 2).filter(|_| values.len() >= MIN_WORKERS) else {
+        let Some(&median) = values.get(values.len() / 2).filter(|_| values.len() >= MIN_COMPARED_WORKERS)
+        else {
             continue;
         };
         let is_apart = |value: u64| value.abs_diff(median) >= min_difference.max(median / 100 * min_percent);

@@ -51,7 +51,7 @@ pub fn of_attempt(
         && exits.len() == workers.len()
         && exits.iter().all(|(_, exit)| exit.exit_code == 0);
     let has_failed = matches!(workload, WorkloadState::Failed(_));
-    let failure = failure(workers, has_failed, cluster);
+    let failure = failure(workers, &exits, has_failed, cluster);
     match (workload, lost_node(workers, cluster), failure) {
         (WorkloadState::Gone, ..) => Ending::new(
             RunState::Aborted,
@@ -103,7 +103,7 @@ pub fn of_run(attempt: Ending, is_new: bool, workload: &WorkloadState, dead_for:
 pub fn of_restart(workers: &[Worker], cluster: &ClusterView<'_>) -> Ending {
     let dead: Vec<_> = workers.iter().filter(|worker| !worker.alive).cloned().collect();
     let known = lost_node(&dead, cluster)
-        .or_else(|| failure(&dead, false, cluster))
+        .or_else(|| failure(&dead, &exits(&dead, cluster), false, cluster))
         .or_else(|| lost_pod(&dead, cluster));
     known.unwrap_or_else(|| {
         Ending::new(RunState::Errored, "Workers ended, and were restarted inside their containers")
@@ -124,11 +124,16 @@ fn exits<'a>(workers: &'a [Worker], cluster: &ClusterView<'_>) -> Vec<(&'a Worke
 ///
 /// If another pod was deleted, it names both, and the likelier cause first. A deleted rank takes its peers with it,
 /// but a workload also deletes its other pods once one has failed.
-fn failure(workers: &[Worker], workload_has_failed: bool, cluster: &ClusterView<'_>) -> Option<Ending> {
+fn failure(
+    workers: &[Worker],
+    exits: &[(&Worker, Exit)],
+    workload_has_failed: bool,
+    cluster: &ClusterView<'_>,
+) -> Option<Ending> {
     let is_oom = |exit: &Exit| exit.reason.as_deref() == Some("OOMKilled");
-    let failed = exits(workers, cluster).into_iter().filter(|(_, exit)| exit.exit_code != 0 || is_oom(exit));
+    let failed = exits.iter().filter(|(_, exit)| exit.exit_code != 0 || is_oom(exit));
     let (worker, exit) = failed.min_by_key(|(_, exit)| (!is_oom(exit), exit.finished_at.clone()))?;
-    let how = if is_oom(&exit) { "ran out of memory" } else { "failed" };
+    let how = if is_oom(exit) { "ran out of memory" } else { "failed" };
     let failed = Ending::new(
         RunState::Errored,
         format!("The pod {} {how}, with exit code {}", worker.pod, exit.exit_code),
@@ -145,7 +150,7 @@ fn failure(workers: &[Worker], workload_has_failed: bool, cluster: &ClusterView<
             .zip(exit.finished_at.as_ref())
             .is_some_and(|(deleted, end)| deleted > end.0)
     });
-    let (first, second) = if is_oom(&exit) || workload_has_failed || were_deleted_later {
+    let (first, second) = if is_oom(exit) || workload_has_failed || were_deleted_later {
         (failed, lost)
     } else {
         (lost, failed)

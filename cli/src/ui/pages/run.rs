@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use gputrace_api::gateway::{WORKERS_PER_PAGE, WorkerPage};
+use gputrace_api::gateway::{MIN_COMPARED_WORKERS, WORKERS_PER_PAGE, WorkerPage};
 use gputrace_api::run::{RunState, TrainingRunStatus as Status, Worker};
 use gputrace_protocol::LiveWorker;
 use kube::ResourceExt;
@@ -20,8 +20,6 @@ use crate::ui::query::Query;
 /// With more workers, a cell of the heat map is too small for its text.
 const MAX_LABELLED_CELLS: usize = 128;
 const MAX_NAMED_OUTLIERS: usize = 6;
-/// The operator marks no outlier among fewer workers.
-const MIN_COMPARED: usize = 3;
 const MAX_LINKED_LOGS: usize = 32;
 
 /// A worker of the status, with its figures if its agent gave any.
@@ -180,7 +178,7 @@ fn heat_map(rows: &[Row], path: &str, metric: &str, has_gpus: bool) -> Markup {
             }
             p.soft {
                 "Stronger is higher, up to " (unit.show(top)) ". "
-                @if odd.is_empty() && rows.len() < MIN_COMPARED { "These are too few workers to tell whether one stands apart." }
+                @if odd.is_empty() && rows.len() < MIN_COMPARED_WORKERS { "These are too few workers to tell whether one stands apart." }
                 @else if odd.is_empty() { "No worker stands apart." } @else {
                     b.alert { "! " (odd[..odd.len().min(MAX_NAMED_OUTLIERS)].join("; ")) @if odd.len() > MAX_NAMED_OUTLIERS { " and " (odd.len() - MAX_NAMED_OUTLIERS) " more" } }
                 }

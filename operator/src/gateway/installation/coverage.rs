@@ -10,6 +10,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde::Deserialize;
 
 use super::objects::{self, AgentState, Node};
+use crate::names::first_few;
 
 const DAEMON_SET: &str = "gputrace-agent";
 /// How many nodes a note names.
@@ -160,10 +161,7 @@ pub fn judge(
 
 /// Gives the first few names, and counts the rest.
 pub fn some_of(names: &[String]) -> String {
-    match names.split_at(names.len().min(MAX_NAMED)) {
-        (named, []) => named.join(", "),
-        (named, rest) => format!("{} and {} more", named.join(", "), rest.len()),
-    }
+    first_few(names.iter().cloned(), MAX_NAMED)
 }
 
 #[cfg(test)]

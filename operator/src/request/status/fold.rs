@@ -12,6 +12,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 
 use super::entries::{Progress, progress, stored_traces, traces};
 use super::warnings::warn;
+use crate::names::first_few;
 
 /// How many processes or pods a message names.
 const MAX_NAMED: usize = 4;
@@ -136,18 +137,22 @@ pub fn note_stopped_recording(status: &mut Status) {
     );
 }
 
-fn commonest(losses: &[Loss<'_>]) -> Option<Reason> {
-    let mut counts = BTreeMap::<_, usize>::new();
+fn count_by_reason(losses: &[Loss<'_>]) -> BTreeMap<Reason, usize> {
+    let mut counts = BTreeMap::new();
     for loss in losses {
         *counts.entry(loss.reason).or_default() += 1;
     }
+    counts
+}
+
+fn commonest(losses: &[Loss<'_>]) -> Option<Reason> {
     // On a tie, the earlier link of the chain is the likelier cause of the other.
-    counts.into_iter().rev().max_by_key(|&(_, count)| count).map(|(reason, _)| reason)
+    count_by_reason(losses).into_iter().rev().max_by_key(|&(_, count)| count).map(|(reason, _)| reason)
 }
 
 /// Names who was lost for `reason`, gives the first message for it, and counts the other losses.
 fn explain(losses: &[Loss<'_>], reason: Reason) -> String {
-    let (explained, others): (Vec<_>, Vec<_>) = losses.iter().partition(|loss| loss.reason == reason);
+    let explained: Vec<_> = losses.iter().filter(|loss| loss.reason == reason).collect();
     // A deleted pod and its peers end for one reason, and either may have caused the other's end. So each gets its
     // own message. A node says a message only once, but it holds for the whole pod.
     let deleted: HashSet<_> = explained
@@ -161,11 +166,9 @@ fn explain(losses: &[Loss<'_>], reason: Reason) -> String {
         (who, message) if who.is_empty() || message.is_empty() => format!("{who}{message}"),
         (who, message) => format!("{who}: {message}"),
     });
-    let mut counts = BTreeMap::<_, usize>::new();
-    for loss in others {
-        *counts.entry(loss.reason).or_default() += 1;
-    }
-    let counts: Vec<_> = counts.iter().map(|(reason, count)| format!("{count} with {reason}")).collect();
+    let mut others = count_by_reason(losses);
+    others.remove(&reason);
+    let counts: Vec<_> = others.iter().map(|(reason, count)| format!("{count} with {reason}")).collect();
     let more =
         if counts.is_empty() { String::new() } else { format!(" Others failed too: {}.", counts.join(", ")) };
     format!("{}{more}", sentences.join(" ").trim())
@@ -194,9 +197,7 @@ fn place(missing: &Missing) -> String {
 
 /// The first few of these names, and how many more there are.
 pub fn some_of(names: &[String]) -> String {
-    let shown =
-        names[..names.len().min(MAX_NAMED)].iter().map(|name| clip(name, 100)).collect::<Vec<_>>().join(", ");
-    if names.len() > MAX_NAMED { format!("{shown} and {} more", names.len() - MAX_NAMED) } else { shown }
+    first_few(names.iter().map(|name| clip(name, 100)), MAX_NAMED)
 }
 
 pub fn count_processes(processes: usize) -> String {
