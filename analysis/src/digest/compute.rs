@@ -7,10 +7,12 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Phase {
-    /// All that is neither of the next two.
+    /// All that is none of the next three.
     Forward,
     Backward,
     Optimizer,
+    /// In a CUDA graph, when the trace shows no backward pass outside one. It may hold any of the phases above.
+    Graph,
     /// The kernel's launch is not in the trace.
     #[default]
     #[serde(other)]

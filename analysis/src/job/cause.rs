@@ -68,20 +68,23 @@ fn of_compute(own: &Rank<'_>, peers: &[Rank<'_>], percent: f64) -> Option<Detail
     let list: fn(&Summary) -> &[Total] =
         if own.is_on_gpu() { |summary| &summary.top_kernels } else { |summary| &summary.top_operators };
     let length = |rank: &Rank<'_>| rank.digest.summary.timeline.window.duration_us.max(1.0);
-    let kernel_rate = |rank: &Rank<'_>| rank.digest.summary.kernel_count as f64 / length(rank);
-    if own.is_on_gpu() && more(own, peers, kernel_rate).abs() <= 0.05 * kernel_rate(own) {
-        let longer_percent = share(percent, own.percent(Part::Compute) - percent);
-        return Some(Detail::SlowerGpu { longer_percent, has_same_inputs });
-    }
     let in_name = |rank: &Rank<'_>, name: &str| {
         let total = list(&rank.digest.summary).iter().find(|total| total.name == name);
         total.map_or(0.0, |total| share(total.total_us, length(rank)))
     };
     let names =
         list(&own.digest.summary).iter().filter(|total| !KernelKind::of(&total.name).is_communication());
-    let (name, excess) =
-        largest(names.map(|total| (&total.name, more(own, peers, |rank| in_name(rank, &total.name)))))?;
-    (excess >= percent / 2.0).then(|| Detail::Name(name.clone()))
+    let excesses = names.map(|total| (&total.name, more(own, peers, |rank| in_name(rank, &total.name))));
+    let costliest = largest(excesses).filter(|(_, excess)| *excess >= percent / 2.0).map(|(name, _)| name);
+    // One long kernel of its own hardly changes the count, and says nothing of its GPU's speed.
+    let is_its_own = |name: &String| peers.iter().all(|peer| in_name(peer, name) <= 0.0);
+    let kernel_rate = |rank: &Rank<'_>| rank.digest.summary.kernel_count as f64 / length(rank);
+    let runs_as_many = more(own, peers, kernel_rate).abs() <= 0.05 * kernel_rate(own);
+    if own.is_on_gpu() && runs_as_many && !costliest.is_some_and(is_its_own) {
+        let longer_percent = share(percent, own.percent(Part::Compute) - percent);
+        return Some(Detail::SlowerGpu { longer_percent, has_same_inputs });
+    }
+    costliest.map(|name| Detail::Name(name.clone()))
 }
 
 /// The line that explains a delay of this share of the time, by the stacks that were sampled beside the traces.

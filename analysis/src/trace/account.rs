@@ -99,7 +99,9 @@ impl Accountant<'_> {
             claim(Part::Communication, self.gloo_waits.iter()),
             claim(Part::Compute, union(host.operators.iter(), model)),
         ];
-        self.sweep(claims, Part::HostCode)
+        // A rank that is stuck in an NCCL collective records no kernel, and only its watchdog's polls.
+        let is_stuck = host.operators.iter().next().is_none() && host.spans(Role::Poll).next().is_some();
+        self.sweep(claims, if is_stuck { Part::Communication } else { Part::HostCode })
     }
 
     fn sweep<const N: usize>(&self, mut claims: [Claim<'_>; N], rest: Part) -> Division {

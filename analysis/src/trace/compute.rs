@@ -26,6 +26,7 @@ const CLASSES: [(Role, Class); 3] = [
 pub(super) fn of_gpus(device: &Device, host: &Host, launches: &Launches) -> Compute {
     let in_phase = PHASES.map(|(role, phase)| (Coverage::of(host.spans(role)), phase));
     let in_class = CLASSES.map(|(role, class)| (Coverage::of(host.spans(role)), class));
+    let shows_backward = host.spans(Role::Backward).next().is_some();
     let products = host.shapes.products.iter().sorted().collect_vec();
     let mut product_times = vec![0.0; products.len()];
     let (mut phases, mut classes, mut fp32, mut all) = (BTreeMap::new(), BTreeMap::new(), 0.0, 0.0);
@@ -35,7 +36,10 @@ pub(super) fn of_gpus(device: &Device, host: &Host, launches: &Launches) -> Comp
             continue;
         };
         let time = micros(kernel.span.1 - kernel.span.0);
-        let phase = launch.map(|launch| around(&in_phase, launch.start).unwrap_or(Phase::Forward));
+        let phase = launch.map(|launch| {
+            let otherwise = if launch.is_graph && !shows_backward { Phase::Graph } else { Phase::Forward };
+            around(&in_phase, launch.start).unwrap_or(otherwise)
+        });
         // A convolution often runs as a matrix product, and a kernel's name may say nothing at all.
         let by_operator = launch.filter(|_| matches!(class, Class::MatrixProduct | Class::Other));
         let class = by_operator.and_then(|launch| around(&in_class, launch.start)).unwrap_or(class);

@@ -4,6 +4,7 @@ use itertools::Itertools;
 
 use super::device::{Device, Kernel};
 use super::host::{Host, Launch};
+use super::roles::Role;
 use super::spans::{Span, in_order};
 
 pub(super) struct Launches {
@@ -17,6 +18,8 @@ pub(super) struct Launches {
     progress: Vec<(i64, i64)>,
     /// When the first kernel was launched that had not yet run when the trace ended.
     first_pending: Option<i64>,
+    /// A sync returned after that launch, so the GPU did run the last kernels, and their records are lost.
+    has_lost_its_end: bool,
 }
 
 impl Launches {
@@ -30,14 +33,16 @@ impl Launches {
         let (mut kernels, mut launches) = (kernels.items, launches.items);
         kernels.sort_by_key(|(id, _)| *id);
         launches.sort_by_key(|(id, _)| *id);
+        let last_id = kernels.last().map_or(u32::MAX, |(id, _)| *id);
+        let first_pending = launches.iter().find(|(id, _)| *id > last_id).map(|(_, launch)| launch.start);
+        let has_lost_its_end =
+            first_pending.is_some_and(|pending| host.spans(Role::Sync).any(|sync| sync.0 > pending));
         let lost = if kernels.iter().any(|(_, kernel)| kernel.is_correlated) {
-            lost(&kernels, &launches)
+            lost(&kernels, &launches, has_lost_its_end)
         } else {
             Vec::new()
         };
 
-        let last_id = kernels.last().map_or(u32::MAX, |(id, _)| *id);
-        let first_pending = launches.iter().find(|(id, _)| *id > last_id).map(|(_, launch)| launch.start);
         let first_id = launches.first().map_or(0, |(id, _)| *id);
         let (mut progress, mut later) = (Vec::new(), launches.iter().peekable());
         let link = |(id, kernel): (u32, Kernel)| {
@@ -57,7 +62,7 @@ impl Launches {
             latest = latest.max(*end);
             *end = latest;
         }
-        Self { kernels, weight, lost, progress, first_pending }
+        Self { kernels, weight, lost, progress, first_pending, has_lost_its_end }
     }
 
     /// When the GPU came to the point that the CPU passed at `time`.
@@ -68,7 +73,8 @@ impl Launches {
 
     /// Whether the trace ended before the GPU came to that point.
     pub fn is_past_the_end(&self, time: i64) -> bool {
-        self.first_pending.is_some_and(|pending| pending < time) && self.on_gpu(time) > time
+        self.first_pending.is_some_and(|pending| pending < time)
+            && (!self.has_lost_its_end || self.on_gpu(time) > time)
     }
 
     pub fn unrecorded(&self) -> Vec<Span> {
@@ -77,7 +83,9 @@ impl Launches {
 }
 
 /// Each run of launches with no kernel lies between the kernels before and after it.
-fn lost(kernels: &[(u32, Kernel)], launches: &[(u32, Launch)]) -> Vec<(Span, u64)> {
+///
+/// The last run counts no kernel unless it is known to be lost. It may only wait behind one that outlasts the trace.
+fn lost(kernels: &[(u32, Kernel)], launches: &[(u32, Launch)], has_lost_its_end: bool) -> Vec<(Span, u64)> {
     let longest = kernels.iter().map(|(_, kernel)| kernel.span.1 - kernel.span.0).max().unwrap_or(0);
     let is_answered = |id: u32| kernels.binary_search_by_key(&id, |kernel| kernel.0).is_ok();
     let unanswered = launches.iter().filter(|(id, launch)| !launch.is_graph && !is_answered(*id));
@@ -90,7 +98,8 @@ fn lost(kernels: &[(u32, Kernel)], launches: &[(u32, Launch)]) -> Vec<(Span, u64
         let length = longest.saturating_mul(i64::try_from(run.len()).ok()?);
         let end = start.saturating_add(length).max(last.saturating_add(longest));
         let end = kernels.get(next).map_or(end, |(_, after)| after.span.0.min(end));
-        (start < end).then_some(((start, end.min(i64::MAX / 2)), run.len() as u64))
+        let count = if next < kernels.len() || has_lost_its_end { run.len() as u64 } else { 0 };
+        (start < end).then_some(((start, end.min(i64::MAX / 2)), count))
     };
     runs.into_iter().filter_map(place).collect()
 }

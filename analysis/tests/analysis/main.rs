@@ -10,6 +10,7 @@ mod findings;
 mod fixture;
 mod generated;
 mod merging;
+mod on_h100;
 mod outlines;
 mod reading;
 mod real;

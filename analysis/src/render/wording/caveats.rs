@@ -144,14 +144,14 @@ pub(super) fn incomplete_record(
     unknown: Option<&(u64, String)>,
     percent: Option<f64>,
 ) -> Words {
-    let is_blocked = percent.is_some() && lost_kernels == 0;
+    let is_at_an_edge = percent.is_some() && lost_kernels == 0;
     let sentences = [
         (damaged > 0).then(|| format!("Left out for an impossible time: {}.", counted(damaged, "GPU event"))),
         (lost_kernels > 0)
             .then(|| format!("No usable kernel was recorded for {}.", counted(lost_kernels, "launch"))),
-        is_blocked.then(|| {
-            "The host was blocked in a copy or a sync while the GPU shows no work, probably \
-            behind work from before the trace."
+        is_at_an_edge.then(|| {
+            "The host waited for GPU work that is not in the trace. The profiler leaves out the kernels that were \
+             launched before it was ready, and those that run across the trace's start or end."
                 .into()
         }),
         percent.map(|percent| format!("What the GPU did in {percent:.0}% of the time is not known.")),
@@ -170,6 +170,8 @@ pub(super) fn incomplete_record(
     };
     let next_step = if percent.is_none() && unknown.is_some() {
         "Only CUDA and ROCm devices are analyzed. View the rest with kubectl gputrace merge."
+    } else if is_at_an_edge {
+        "Trace more steps or a longer time, so that the edges matter less."
     } else {
         "Trace again. If kernels are still missing, trace a shorter time, so that the profiler's buffers \
          hold them all."

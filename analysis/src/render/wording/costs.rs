@@ -117,7 +117,10 @@ pub(super) fn part(cost: &PartCost, percent: f64, setting: &Setting<'_>) -> Word
             format!(" The trace has {}, and the GPU's queue runs empty in them.", counted(cost.count, "sync"))
         }
         Part::Launching if cost.count > 0 => {
-            format!(" The gaps are under 1 ms each, among {}.", counted(cost.count, "launch"))
+            let launches = counted(cost.count, "launch");
+            format!(
+                " The gaps are under 1 ms each, among {launches}. They are shorter when no profiler records."
+            )
         }
         Part::WarmUp => " It compiles code, loads kernels, or tries out algorithms for convolutions.".into(),
         _ => String::new(),

@@ -55,6 +55,7 @@ pub(crate) fn phase_label(phase: Phase) -> &'static str {
         Phase::Forward => "forward",
         Phase::Backward => "backward",
         Phase::Optimizer => "optimizer",
+        Phase::Graph => "in CUDA graphs",
         Phase::Unknown => "launch not recorded",
     }
 }
