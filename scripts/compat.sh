@@ -17,7 +17,7 @@ if [[ ${1-traces} == traces ]]; then
     isolated python3 "$ROOT/scripts/host/compat.py" "$BUILD/gputrace-agent" "$DEV"/torch-{2.5.1,2.7.1,2.11.0,newest}/bin/python
 fi
 if [[ ${1-why} == why ]]; then
-    groups=(python-3.10+2.7.1 python-3.11+2.8.0 python-3.12+2.9.1 python-3.14+2.10.0 python-3.12+2.13.0 pytorch torch-newest python-3.15)
+    groups=(python-3.11+2.7.1 python-3.10+2.8.0 python-3.12+2.9.1 python-3.14+2.10.0 python-3.12+2.13.0 pytorch torch-newest python-3.15)
     "$ROOT/scripts/install.sh" "${groups[@]}"
     groups=("${groups[@]/#/$DEV/}")
     isolated python3 "$ROOT/scripts/host/why_compat.py" "$BUILD/gputrace-agent" "${groups[@]/%//bin/python}"

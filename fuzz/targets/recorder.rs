@@ -1,6 +1,6 @@
 #![no_main]
 
-use gputrace_inspect::recorder::{Image, Roots, Tail};
+use gputrace_inspect::recorder::{CodeLayout, Image, Roots, Tail};
 use gputrace_inspect::steps::Tracker;
 use gputrace_inspect::{Digest, Inspection, Process, Reading, Surroundings, analyze, render};
 
@@ -13,7 +13,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         tracker.add(&new.calls, new.follow_a_loss);
         assert!(tracker.heartbeat(0).and_then(|beat| beat.step).is_none_or(|step| step.seconds > 0.0));
     }
-    let recorder = roots.read(&Image(bytes), &[]);
+    let recorder =
+        roots.read_with_lines(&Image(bytes), &[], CodeLayout::of_python(10 + bytes.len() as u64 % 3));
     let rank = |rank| {
         let reading =
             Reading { rank: Some(rank), recorder: recorder.clone(), seconds: 5.0, ..Reading::default() };

@@ -1,5 +1,7 @@
 //! What PyTorch's flight recorder holds: a process's latest collectives.
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +34,9 @@ pub struct History {
     pub highest_rank: Option<i32>,
     /// How many calls the process issued while it was read.
     pub issued_meanwhile: u64,
+    /// The user's lines that issued the oldest unfinished calls, by those calls' `issued_us`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub unfinished_lines: BTreeMap<i64, String>,
 }
 
 /// A process group, as one backend serves it.

@@ -34,6 +34,9 @@ pub struct Reading {
     /// Its descendants, sampled while it waited for one of them.
     pub children: Vec<Child>,
     pub recorder: Recorder,
+    /// Whether it has made a memory pool, as every CUDA graph needs one. Only a reader that is asked for this looks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub has_cuda_graphs: Option<bool>,
     /// The CPU that the process used, in percent of one core.
     pub cpu_percent: f64,
     /// By how much its resident memory grew.
@@ -152,6 +155,9 @@ impl Reading {
             names.extend([name, state, kernel_wait]);
         }
         if let Recorder::Read(history) = &mut self.recorder {
+            for line in history.unfinished_lines.values_mut() {
+                *line = clipped(&printable(line), 4 * MAX_NAME);
+            }
             names.extend(history.kinds.iter_mut().map(|kind| &mut kind.operation));
             for group in &mut history.groups {
                 names.extend([&mut group.backend, &mut group.name, &mut group.description]);

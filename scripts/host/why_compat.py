@@ -1,6 +1,7 @@
 """Inspects each Python, and a hung and a slow job of its PyTorch. why_compat.py AGENT PYTHON..."""
 
 import contextlib
+import gzip
 import json
 import os
 import signal
@@ -49,6 +50,17 @@ def names(found: list[Any], rank: int, mark: str) -> bool:
     return [(one["rank"], one["location"].split(" ")[0]) for one in found] == [(rank, f"stuck.py:{line}")]
 
 
+def unfinished_lines(folder: Path) -> list[str]:
+    """The text of each line that a stored inspection gives for an unfinished collective."""
+    source = (WORKLOADS / "stuck.py").read_text().splitlines()
+    readings = (
+        json.loads(gzip.decompress(file.read_bytes()))["reading"] for file in folder.glob("*.json.gz")
+    )
+    histories = (one["recorder"]["read"] for one in readings if isinstance(one["recorder"], dict))
+    locations = (line for history in histories for line in history.get("unfinishedLines", {}).values())
+    return [source[int(location.split(" ")[0].removeprefix("stuck.py:")) - 1] for location in locations]
+
+
 def has_recorder(report: Any) -> bool:
     return all(finding["kind"] != "NoFlightRecorder" for finding in report["findings"])
 
@@ -75,14 +87,17 @@ def check(agent: str, python: str) -> bool:
     job = [str(WORKLOADS / "forked.py"), str(WORKLOADS / "stuck.py")]
     for setting, variables in [("", {}), (", recorder on", {"TORCH_NCCL_TRACE_BUFFER_SIZE": "2000"})]:
         title = f"{label}, PyTorch {asked.stdout.strip()}{setting}"
-        with running(python, *job, "mesh", **variables) as (pid, _):
+        with running(python, *job, "mesh", **variables) as (pid, folder):
             time.sleep(1)
-            report = why(agent, pid)
+            report = why(agent, pid, f"--output-dir={folder}")
+            lines = unfinished_lines(folder)
         is_named = names(report.get("hang", {}).get("culprits", []), 3, "read")
         passed.append(say(title, "a hang in a mesh", is_named, report))
         # Gloo has no recorder in 2.7.
         if variables and not asked.stdout.startswith("2.7."):
             passed.append(say(title, "the recorder is read", has_recorder(report), report))
+            are_calls = bool(lines) and all("dist." in line for line in lines)
+            passed.append(say(title, "the lines of its unfinished calls", are_calls, report))
         with running(python, *job, "directed", STEP_MS="100", **variables) as (pid, folder):
             (folder / "slow").write_text("1 log 25")
             report = why(agent, pid)

@@ -43,6 +43,7 @@ impl<'a> Stacks<'a> {
 impl Digest {
     pub fn of(inspections: &[Inspection]) -> Self {
         let (mut all, mut ranks, mut counts) = (Stacks::default(), Vec::new(), BTreeMap::<_, u64>::new());
+        let users_by_gpu = inspections.iter().filter_map(only_gpu).counts();
         for inspection in inspections {
             let (rank, samples) = RankDigest::of(inspection);
             let stack = |sample| inspection.reading.stack(sample);
@@ -50,7 +51,8 @@ impl Digest {
             for sample in samples.iter().filter(|_| !rank.is_leftover) {
                 *counts.entry(stack(sample)).or_default() += u64::from(sample.count);
             }
-            ranks.push(RankDigest { usual_stack: all.index(&usual), ..rank });
+            let shares_its_gpu = only_gpu(inspection).is_some_and(|gpu| users_by_gpu[&gpu] > 1);
+            ranks.push(RankDigest { usual_stack: all.index(&usual), shares_its_gpu, ..rank });
         }
         let (mut profile, mut depth) = (BTreeMap::new(), 0);
         for (mut stack, count) in counts.into_iter().sorted_by_key(|(_, count)| std::cmp::Reverse(*count)) {
@@ -82,4 +84,10 @@ impl Digest {
     pub(crate) fn stack(&self, index: usize) -> Vec<&Frame> {
         self.stacks.get(index).into_iter().flatten().filter_map(|&frame| self.frames.get(frame)).collect()
     }
+}
+
+/// The node and the index of a rank's GPU, if it has just one. A second is often only an idle context on GPU 0.
+fn only_gpu(Inspection { process, surroundings, reading, .. }: &Inspection) -> Option<(&str, i64)> {
+    let gpu = surroundings.gpus.iter().exactly_one().ok()?;
+    (process.rank.is_some() && !reading.is_bare_fork).then_some((&process.node, gpu.index))
 }

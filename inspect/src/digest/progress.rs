@@ -23,6 +23,9 @@ pub struct Progress {
     pub rhythm: Option<Rhythm>,
     /// Its oldest unfinished call. A GPU's host can be hundreds of calls ahead of that.
     pub pending: Option<Call>,
+    /// The user's line that issued that call, if it is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pending_line: Option<String>,
     /// By the index of a group: the number of the last collective before its first unfinished one.
     pub finished: BTreeMap<usize, u64>,
     /// With only the latest calls.
@@ -72,8 +75,9 @@ impl Progress {
             silent_seconds: seconds_between(newest, ended_us).max(0.0),
             rhythm,
             pending,
+            pending_line: pending.and_then(|call| history.unfinished_lines.get(&call.issued_us).cloned()),
             finished,
-            history: History { calls, ..history.clone() },
+            history: History { calls, unfinished_lines: BTreeMap::new(), ..history.clone() },
             dropped: None,
         })
     }

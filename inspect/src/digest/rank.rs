@@ -40,6 +40,9 @@ pub struct RankDigest {
     pub is_still: bool,
     /// It was seen in a model, an optimizer or a backward pass.
     pub runs_torch: bool,
+    /// Another rank has the same single GPU, so that GPU's use says nothing of this one.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub shares_its_gpu: bool,
     pub effort: Effort,
     pub sleeps: u64,
     pub cpu_wait_percent: f64,
@@ -57,15 +60,16 @@ pub struct RankDigest {
 }
 
 impl RankDigest {
-    /// Also gives the samples of the thread that does its work. `usual_stack` is left to the node.
+    /// Also gives the samples of the thread that does its work. `usual_stack` and `shares_its_gpu` are left to the node.
     pub fn of(inspection: &Inspection) -> (Self, &[Sample]) {
         let Inspection { process, surroundings, reading, .. } = inspection;
         let thread = working_thread(reading);
         let samples = thread.map_or(&[][..], |thread| &thread.samples);
         let is_still = stands_still(reading, samples);
         let mut places = places(reading, samples);
-        // `.item()` and `.cpu()` have no frame, and spin.
-        if is_still && surroundings.has_busy_gpu(BUSY_GPU_PERCENT) {
+        // `.item()` and `.cpu()` have no frame, and spin. Unlike Python code, they let go of the GIL.
+        let holds_gil = total(samples.iter().filter(|sample| sample.holds_gil)) > total(samples) / 2;
+        if is_still && !holds_gil && surroundings.has_busy_gpu(BUSY_GPU_PERCENT) {
             let running = places
                 .iter_mut()
                 .filter(|place| matches!(place.activity, Activity::Python | Activity::PyTorch));
@@ -90,6 +94,7 @@ impl RankDigest {
             usual_stack: 0,
             is_still,
             runs_torch,
+            shares_its_gpu: false,
             effort: thread
                 .map(|thread| Effort::of(reading, &Worker { thread, activity, is_still, runs_torch }))
                 .unwrap_or_default(),

@@ -30,6 +30,8 @@ pub enum Depth {
     Everything,
     /// Everything, but no longer than it takes to see that a long hang lasts.
     UntilClear,
+    /// Only whether the process has CUDA graphs. Nothing is sampled.
+    CudaGraphs,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]

@@ -3,8 +3,9 @@
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::process::ExitCode;
 
-use super::assignment::{Assignment, READER_ARGUMENT, ReadError};
+use super::assignment::{Assignment, Depth, READER_ARGUMENT, ReadError};
 use super::follower::{self, FOLLOWER_ARGUMENT};
+use super::libraries::has_cuda_graphs;
 use super::pacing::{Pacer, cpu_time};
 use super::sampler::{KernelUnits, Sampler};
 use super::sandbox::confine;
@@ -39,6 +40,9 @@ fn read() -> Result<Reading, ReadError> {
     target.stat().ok_or(ReadError::Gone)?;
     if target.is_forbidden() {
         return Err(ReadError::Denied);
+    }
+    if assignment.depth == Depth::CudaGraphs {
+        return Ok(Reading { has_cuda_graphs: has_cuda_graphs(target), ..Reading::default() });
     }
 
     let mut sampler = Sampler::attach(&assignment, target).ok_or(ReadError::Gone)?;

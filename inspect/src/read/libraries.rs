@@ -11,7 +11,7 @@ use goblin::elf::{Elf, SectionHeader, Symtab};
 use rustix::fs::{Mode, OFlags};
 
 use super::target::Target;
-use crate::recorder::Roots;
+use crate::recorder::{Memory, Roots};
 
 const ELF: Ctx = Ctx { container: Container::Big, le: Endian::Little };
 const SYMBOL_SIZE: usize = 24;
@@ -22,6 +22,10 @@ const MAX_TABLE_BYTES: u64 = 256 << 20;
 const MAX_NAME: usize = 128;
 /// The sizes of a pointer and of an `unordered_map`. Only variables of these sizes have their names read.
 const WANTED_SIZES: [u64; 2] = [8, 56];
+/// The names of the counters that number memory pools begin with one of these, by PyTorch's release.
+const POOL_COUNTERS: [&str; 2] = ["_ZN3c104cuda7MemPool", "_ZN2at4cuda7MemPool"];
+/// The starts of the names of c10d's and c10's other variables.
+const OTHER_VARIABLES: [&str; 2] = ["_ZZN4c10d", "_ZN3c10L"];
 
 #[derive(Default)]
 pub struct Variables {
@@ -33,11 +37,7 @@ pub struct Variables {
 
 pub fn find_variables(target: Target) -> Variables {
     let maps = target.file("maps").unwrap_or_default();
-    let variables = |library: &str| {
-        let (base, path) = mappings(&maps).find(|(_, path)| path.rsplit('/').next() == Some(library))?;
-        let found = writable_variables(&open_regular(target, path)?)?;
-        Some(found.into_iter().map(|(name, offset)| (name, base.wrapping_add(offset))).collect::<Vec<_>>())
-    };
+    let variables = |library: &str| variables_of(target, &maps, library);
     let find = |all: Option<&Vec<(String, u64)>>, start: &str, end: &str| {
         all?.iter().find(|(name, _)| name.starts_with(start) && name.ends_with(end)).map(|found| found.1)
     };
@@ -52,6 +52,25 @@ pub fn find_variables(target: Target) -> Variables {
         }),
         rank: find(variables("libc10.so").as_ref(), "_ZN3c10L11GLOBAL_RANKE", ""),
     }
+}
+
+/// Whether PyTorch has numbered a memory pool, as it does for each CUDA graph. None if its counters are not found.
+pub fn has_cuda_graphs(target: Target) -> Option<bool> {
+    let maps = target.file("maps")?;
+    let libraries = ["libc10_cuda.so", "libtorch_cuda.so"].into_iter();
+    let counters =
+        libraries.filter_map(|library| variables_of(target, &maps, library)).flatten().filter(|(name, _)| {
+            POOL_COUNTERS.iter().any(|start| name.starts_with(start)) && name.ends_with("uid_E")
+        });
+    // Each holds the next number, and begins at 1.
+    counters.filter_map(|(_, address)| target.word(address)).max().map(|next| next > 1)
+}
+
+/// The names and addresses of the wanted variables of one mapped library.
+fn variables_of(target: Target, maps: &str, library: &str) -> Option<Vec<(String, u64)>> {
+    let (base, path) = mappings(maps).find(|(_, path)| path.rsplit('/').next() == Some(library))?;
+    let found = writable_variables(&open_regular(target, path)?)?;
+    Some(found.into_iter().map(|(name, offset)| (name, base.wrapping_add(offset))).collect())
 }
 
 /// Whether each libpython is a plain file. py-spy opens it without a look, and opening a device can have effects.
@@ -82,7 +101,7 @@ fn open_regular(target: Target, path: &str) -> Option<File> {
         .then(|| File::open(format!("/proc/self/fd/{}", handle.as_raw_fd())).ok())?
 }
 
-/// The names and offsets of c10's and c10d's variables. The table has 13 MB and its names 77, so neither is read whole.
+/// The names and offsets of the wanted variables. The table has 13 MB and its names 77, so neither is read whole.
 fn writable_variables(file: &File) -> Option<Vec<(String, u64)>> {
     let read = |offset: u64, length: usize| {
         let mut bytes = vec![0; length];
@@ -113,7 +132,7 @@ fn writable_variables(file: &File) -> Option<Vec<(String, u64)>> {
             }
             let mut name = [0; MAX_NAME + 1];
             file.read_at(&mut name[..MAX_NAME], names.sh_offset.checked_add(symbol.st_name as u64)?).ok()?;
-            if name.starts_with(b"_ZZN4c10d") || name.starts_with(b"_ZN3c10L") {
+            if OTHER_VARIABLES.iter().chain(&POOL_COUNTERS).any(|start| name.starts_with(start.as_bytes())) {
                 found.push((
                     std::ffi::CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into_owned(),
                     symbol.st_value,

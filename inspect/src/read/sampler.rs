@@ -21,7 +21,7 @@ use crate::frame::Frame;
 use crate::history::{Recorder, seconds_between};
 use crate::rank_set::MAX_RANKS;
 use crate::reading::{Reading, Wait};
-use crate::recorder::Memory;
+use crate::recorder::{CodeLayout, Memory};
 use crate::rhythm::Rhythm;
 
 /// Threads come and go, as in a server with one for each request.
@@ -205,8 +205,12 @@ impl<'a> Sampler<'a> {
     pub fn finish(self, units: KernelUnits) -> Option<Reading> {
         let (target, seconds, ended_us) = (self.target, self.began.elapsed().as_secs_f64(), now_us());
         let ids = self.threads.iter().map(|thread| thread.id).collect_vec();
-        let mut recorder =
-            self.variables.recorders.map_or(Recorder::NotFound, |roots| roots.read(&target, &ids));
+        let code =
+            self.python.as_ref().ok().and_then(|python| CodeLayout::of_python(python.spy.version.minor));
+        let mut recorder = self
+            .variables
+            .recorders
+            .map_or(Recorder::NotFound, |roots| roots.read_with_lines(&target, &ids, code));
         if let Recorder::Read(history) = &mut recorder {
             history.issued_meanwhile = self.count().abs_diff(self.first_count);
         }

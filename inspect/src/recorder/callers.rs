@@ -6,17 +6,14 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::memory::{Memory, word};
+use super::memory::Memory;
+use super::traceback;
 
 /// Parts of the names of the functions that clip gradients in PyTorch and Megatron, and of the
 /// function that steps the optimizer in DeepSpeed.
 const OPTIMIZER_STEP_NAMES: [&str; 2] = ["clip_grad", "_take_model_step"];
 /// A part of the names of the functions with which both versions of FSDP gather parameters.
 const UNSHARD_NAME: &str = "unshard";
-/// In a `CapturedTraceback`: its vector of frames. Each is a pointer to a code object, and an offset in that.
-const FRAMES: u64 = 8;
-const FRAME_SIZE: usize = 16;
-const MAX_FRAMES: usize = 48;
 /// A code object has the pointer to its function's name at the first of these up to Python 3.10, and then at the second.
 /// The first then has its file's name.
 const NAME_POINTERS: [u64; 2] = [112, 120];
@@ -39,20 +36,15 @@ pub struct Callers(HashMap<u64, Option<Caller>>);
 impl Callers {
     /// Gives a checksum of the stack, if this caller is on it.
     pub fn find(&mut self, memory: &impl Memory, traceback: u64, wanted: Caller) -> Option<u64> {
-        let vector = memory.bytes(traceback.checked_add(FRAMES)?, 16)?;
-        let (begin, end) = (word(&vector, 0)?, word(&vector, 8)?);
-        let length = usize::try_from(end.checked_sub(begin)?).ok()?.min(MAX_FRAMES * FRAME_SIZE);
+        let frames = traceback::frames(memory, traceback)?;
         if self.0.len() > MAX_KNOWN_FUNCTIONS {
             self.0.clear();
         }
-        let stack = memory.bytes(begin, length)?;
         let mut is_wanted =
             |code| *self.0.entry(code).or_insert_with(|| identify(memory, code)) == Some(wanted);
-        // The innermost frame comes first.
-        let frames = stack.chunks_exact(FRAME_SIZE);
-        let depth = frames.clone().position(|frame| word(frame, 0).is_some_and(&mut is_wanted))?;
+        let depth = frames.iter().position(|frame| is_wanted(frame.code))?;
         let mut place = DefaultHasher::new();
-        frames.take(depth + 1).for_each(|frame| frame[..12].hash(&mut place));
+        frames[..=depth].hash(&mut place);
         Some(place.finish())
     }
 }

@@ -1,11 +1,15 @@
 //! From the addresses of PyTorch's symbols to one history of all of a process's recorders.
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
 
-use super::groups;
+use super::code::CodeLayout;
 use super::layout::RING;
 use super::memory::Memory;
 use super::ring::{self, Header};
+use super::{groups, traceback};
+use crate::frame::deepest_users;
 use crate::history::{Call, CallKind, Group, History, Recorder};
 use crate::interner::Interner;
 
@@ -15,6 +19,8 @@ pub(super) const TRIES: usize = 4;
 /// In the registry's `unordered_map`: its first node, and a node's pointer to its recorder.
 const FIRST_NODE: u64 = 16;
 const RECORDER_IN_NODE: u64 = 40;
+/// The oldest unfinished calls whose lines are looked up. A GPU's host may have issued hundreds more.
+const MAX_UNFINISHED_LINES: usize = 16;
 
 /// The addresses from which the recorders are found.
 #[derive(Clone, Copy, Debug, Default)]
@@ -54,6 +60,17 @@ impl Roots {
 
     /// `threads` has the `pthread_t` of each Python thread.
     pub fn read(&self, memory: &impl Memory, threads: &[u64]) -> Recorder {
+        self.read_with_lines(memory, threads, None)
+    }
+
+    /// With the layout of the process's Python, it also finds the lines that issued the unfinished calls.
+    pub fn read_with_lines(
+        &self,
+        memory: &impl Memory,
+        threads: &[u64],
+        python: Option<CodeLayout>,
+    ) -> Recorder {
+        let mut unfinished_tracebacks = BTreeMap::new();
         let (mut groups, mut kinds, mut calls) = (Interner::default(), Interner::default(), Vec::new());
         let (mut highest_rank, mut why_none) = (None, Recorder::Unused);
         for (recorder, is_nccls) in self.recorders(memory) {
@@ -78,24 +95,41 @@ impl Roots {
                     name: entry.group_name,
                     description: entry.group_description,
                 });
+                // NCCL never retires the members of a batch, which have no event. The batch has an entry too.
+                let is_finished = entry.is_retired || is_nccls && !entry.has_end_event;
+                if !is_finished {
+                    unfinished_tracebacks.insert(entry.issued_us, entry.traceback);
+                }
                 let ring::Entry { operation, shape, is_point_to_point, number, issued_us, .. } = entry;
                 calls.push(Call {
                     kind: kinds.index(CallKind { group, operation, shape, is_point_to_point, thread }),
                     number,
                     issued_us,
-                    // NCCL never retires the members of a batch, which have no event. The batch has an entry too.
-                    is_finished: entry.is_retired || is_nccls && !entry.has_end_event,
+                    is_finished,
                 });
             }
         }
         calls.sort_by_key(|call| call.issued_us);
+        let oldest_unfinished = unfinished_tracebacks.into_iter().take(MAX_UNFINISHED_LINES);
+        let unfinished_lines = oldest_unfinished
+            .filter_map(|(issued_us, traceback)| Some((issued_us, users_line(memory, python?, traceback)?)))
+            .collect();
         let history = History {
             groups: groups.into_items(),
             kinds: kinds.into_items(),
             calls,
             highest_rank,
             issued_meanwhile: 0,
+            unfinished_lines,
         };
         if history.calls.is_empty() { why_none } else { Recorder::Read(history) }
     }
+}
+
+/// The deepest line of the user's own code in a traceback. The thread of a GPU's backward pass has none.
+fn users_line(memory: &impl Memory, python: CodeLayout, traceback: u64) -> Option<String> {
+    let captured = traceback::frames(memory, traceback)?;
+    let frames: Vec<_> =
+        captured.into_iter().rev().map(|frame| python.resolve(memory, frame)).collect::<Option<_>>()?;
+    deepest_users(&frames.iter().collect_vec()).map(|index| frames[index].location())
 }

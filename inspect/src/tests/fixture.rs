@@ -54,7 +54,7 @@ impl Made {
             stack: (first..reading.frames.len()).collect(),
             wait,
             is_collecting: false,
-            holds_gil: true,
+            holds_gil: stack != AT_ITEM,
             count,
         });
         self
@@ -71,6 +71,7 @@ impl Made {
 
     pub fn on_gpu(self, utilization_percent: f64) -> Self {
         let gpu = GpuState {
+            index: i64::from(self.0.process.pid % 8),
             utilization_percent: Some(utilization_percent),
             power_watts: Some(70.0),
             ..GpuState::default()

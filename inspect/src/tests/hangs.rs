@@ -115,7 +115,8 @@ fn a_mismatch_names_both_sides_and_blames_both_when_neither_is_larger() {
     let cause = job(4).hang.unwrap().culprits.remove(0).cause;
     assert_eq!(
         cause,
-        "It is in all_gather #11 at train.py:130 in main, while ranks 0, 2, 3 are in all_reduce #11 at train.py:130 in main."
+        "It is in all_gather #11, with the host at train.py:130 in main, \
+         while ranks 0, 2, 3 are in all_reduce #11, with the host at train.py:130 in main."
     );
     assert_eq!((culprits(&job(4)).len(), culprits(&job(2)).len()), (1, 2));
 }
@@ -136,7 +137,7 @@ fn ranks_that_are_all_in_one_collective_point_to_the_network_or_to_a_gpu_with_a_
             (made.process.rank == Some(3)).then(|| "It fell off the bus".into());
     };
     let report = verdict(all.iter().map(|&number| waiting_on_gpu(number, &all).with(lost)));
-    assert_eq!(report.hang.unwrap().culprits[0].cause, "Its GPU 0 has a fault: It fell off the bus.");
+    assert_eq!(report.hang.unwrap().culprits[0].cause, "Its GPU 5 has a fault: It fell off the bus.");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use super::absence::Absence;
 use super::blame::Blame;
 use super::motion::Stall;
 use super::rank::Rank;
-use super::wait_wording::{MAX_LINES, place_of, wait_lines};
+use super::wait_wording::{MAX_LINES, origin_of, place_of, wait_lines};
 use super::words::{doing, form, helper, names, names_with_node, numbered, subject_with_place, whereabouts};
 use crate::digest::activity::Activity;
 use crate::report::Culprit;
@@ -40,6 +40,12 @@ pub fn account(stall: &Stall<'_>, ranks: &[Rank<'_>], absence: &Absence<'_>) -> 
 fn culprit(rank: Rank<'_>, cause: String) -> Culprit {
     let (pod, node) = (rank.process.pod.clone(), rank.process.node.clone());
     Culprit { rank: rank.number(), pod, node, location: rank.usual().location.clone(), cause }
+}
+
+/// A rank whose fault is its call. Its location is the line of that call, where that is known.
+fn caller(rank: Rank<'_>, cause: String) -> Culprit {
+    let waiting = culprit(rank, cause);
+    Culprit { location: rank.issuing_line().map_or(waiting.location, str::to_owned), ..waiting }
 }
 
 fn holds_it_up(who: &str, count: usize) -> String {
@@ -166,7 +172,7 @@ fn of_sides(blame: &Blame<'_>, sides: &[Vec<Rank<'_>>]) -> Account {
     let shapes_differ =
         is_mismatch && sides.iter().filter_map(|side| Some(&side[0].pending()?.kind.operation)).all_equal();
     let stands = |side: &[Rank<'_>]| {
-        let (place, line) = place_of(side);
+        let (place, line) = origin_of(side);
         let shape = side[0]
             .pending()
             .filter(|_| shapes_differ)
@@ -192,9 +198,7 @@ fn of_sides(blame: &Blame<'_>, sides: &[Vec<Rank<'_>>]) -> Account {
     let [largest, second] = [&sides[0], &sides[1]].map(|side| format!("{} {}", names(side), stands(side)));
     let cause = |side: &Vec<Rank<'_>>| {
         let other = if side[0].id() == sides[0][0].id() { &second } else { &largest };
-        side.iter()
-            .map(|&rank| culprit(rank, format!("It {}, while {other}.", stands(&[rank]))))
-            .collect_vec()
+        side.iter().map(|&rank| caller(rank, format!("It {}, while {other}.", stands(&[rank])))).collect_vec()
     };
     Account {
         accusation: if has_majority {
@@ -221,7 +225,7 @@ fn of_sides(blame: &Blame<'_>, sides: &[Vec<Rank<'_>>]) -> Account {
 
 fn of_astray(stall: &Stall<'_>, culprits: &[Rank<'_>], all: usize) -> Account {
     let stands = |ranks: &[Rank<'_>]| {
-        let (place, line) = place_of(ranks);
+        let (place, line) = origin_of(ranks);
         let (is, its) = (form(ranks.len(), "is", "are"), form(ranks.len(), "its", "their"));
         format!("{is} in {place}{line}, out of the order of {its} earlier steps")
     };
@@ -230,7 +234,7 @@ fn of_astray(stall: &Stall<'_>, culprits: &[Rank<'_>], all: usize) -> Account {
         accusation: holds_it_up(&names(culprits), culprits.len()),
         clause: format!(": {} {}", form(culprits.len(), "it", "they"), stands(culprits)),
         details: [first].into_iter().chain(wait_lines(&stall.waits, &[], all)).collect(),
-        culprits: culprits.iter().map(|&rank| culprit(rank, format!("It {}.", stands(&[rank])))).collect(),
+        culprits: culprits.iter().map(|&rank| caller(rank, format!("It {}.", stands(&[rank])))).collect(),
         next_step: ORDER_ADVICE,
     }
 }
@@ -276,8 +280,15 @@ fn of_nobody(stall: &Stall<'_>, ranks: &[Rank<'_>], absence: &Absence<'_>) -> Ac
     match &stall.waits[..] {
         _ if !absence.unseen.is_empty() => {
             "Every inspected rank waits".clone_into(&mut account.accusation);
-            account.clause =
-                format!(", perhaps for {}", numbered(&absence.unseen.iter().copied().collect_vec()));
+            let (unseen, count) =
+                (numbered(&absence.unseen.iter().copied().collect_vec()), absence.unseen.len());
+            account.clause = format!(", perhaps for {unseen}");
+            let (was, it) = (form(count, "was", "were"), form(count, "It", "They"));
+            let missing = format!(
+                "{} {was} not inspected. {it} may have ended, or run elsewhere.",
+                capitalized(&unseen)
+            );
+            account.details.insert(0, missing);
             account.next_step = "Inspect the whole job.";
         }
         [waiters] if waiters.pending.is_some() => {

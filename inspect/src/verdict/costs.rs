@@ -71,7 +71,7 @@ fn spent(
     (kind, title, advice): (FindingKind, &str, &str),
 ) -> Option<Finding> {
     let costly = |rank: &Rank<'_>| {
-        if rank.surroundings.has_busy_gpu(FED_GPU_PERCENT) {
+        if rank.feeds_its_gpu(FED_GPU_PERCENT) {
             0.0
         } else {
             100.0 * rank.share(|place| place.activity == activity)
@@ -116,7 +116,7 @@ fn throttled_cpu(ranks: &[Rank<'_>]) -> Option<Finding> {
         let cpu = rank
             .surroundings
             .cpu_throttling
-            .filter(|cpu| cpu.is_severe() && !rank.surroundings.has_busy_gpu(FED_GPU_PERCENT))?;
+            .filter(|cpu| cpu.is_severe() && !rank.feeds_its_gpu(FED_GPU_PERCENT))?;
         Some((cpu.time_percent.min(cpu.periods_percent), cpu_trouble(&cpu)))
     })
 }

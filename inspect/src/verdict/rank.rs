@@ -128,6 +128,21 @@ impl<'a> Rank<'a> {
         !self.surroundings.gpus.is_empty()
     }
 
+    /// Whether its own kernels keep a GPU busy for this share of the time, so that its host costs it nothing.
+    pub fn feeds_its_gpu(self, least_percent: f64) -> bool {
+        !self.shares_its_gpu && self.surroundings.has_busy_gpu(least_percent)
+    }
+
+    /// The line that issued its unfinished call, if that is known and its host does not wait there as Gloo's does.
+    pub fn issuing_line(self) -> Option<&'a str> {
+        self.digest.progress.as_ref()?.pending_line.as_deref().filter(|_| self.runs_ahead())
+    }
+
+    /// Whether its host goes on past its unfinished call, which then waits on a GPU.
+    pub fn runs_ahead(self) -> bool {
+        self.pending().is_some_and(|pending| pending.group.backend != "gloo")
+    }
+
     /// The share of its samples at the places that pass the test, from 0 to 1.
     pub fn share(self, test: impl Fn(&Place) -> bool) -> f64 {
         let samples = self.places.iter().filter(|place| test(place)).map(|place| f64::from(place.samples));

@@ -74,9 +74,13 @@ pub fn compare<'a>(ranks: &[Rank<'a>], step: Option<f64>) -> Comparison<'a> {
     let judge = |((&rank, late), stacks): ((&Rank<'a>, &Option<Lateness>), &ByStacks<'a>)| {
         let recorded = late.zip(step).filter(|_| !passes_results_on);
         let (pattern, share) = match recorded {
-            _ if rank.surroundings.has_busy_gpu(FED_GPU_PERCENT) => None,
+            _ if rank.feeds_its_gpu(FED_GPU_PERCENT) => None,
             None if is_judged_later(rank) => None,
-            Some((late, step)) => by_recorder(rank, late, step, stacks, sure),
+            Some((late, step)) => by_recorder(rank, late, step, stacks, sure).map(|(pattern, share)| {
+                // The other ranks' hosts run ahead of their GPUs, which makes this one look later than it is.
+                let at_line = stacks.place.filter(|_| rank.is_on_gpu()).map(|(_, excess)| excess.share);
+                (pattern, at_line.map_or(share, |at_line| share.min(at_line)))
+            }),
             None => alone(rank, stacks, sure, ranks.len())
                 .map(|share| (if passes_results_on { Pattern::Stage } else { Pattern::Steady }, share)),
         }?;
@@ -102,7 +106,7 @@ pub fn compare<'a>(ranks: &[Rank<'a>], step: Option<f64>) -> Comparison<'a> {
         let unjudged = ranks
             .iter()
             .zip(&stacks)
-            .filter(|(rank, _)| is_judged_later(**rank) && !rank.surroundings.has_busy_gpu(FED_GPU_PERCENT));
+            .filter(|(rank, _)| is_judged_later(**rank) && !rank.feeds_its_gpu(FED_GPU_PERCENT));
         slow.extend(unjudged.filter_map(|(&rank, stacks)| {
             let (place, excess) = stacks.place.filter(is_alike)?;
             Some(Slow { rank, pattern, share: excess.share.min(share), place: Some(place) })
@@ -134,7 +138,7 @@ pub fn likeliest<'a>(ranks: &[Rank<'a>], count: usize) -> Vec<Rank<'a>> {
     };
     let all = ranks.iter().copied().zip(by_stacks(ranks).into_iter().map(deviations));
     let possible = all.filter(|(rank, deviations)| {
-        *deviations >= CONFIRMING_DEVIATIONS && !rank.surroundings.has_busy_gpu(FED_GPU_PERCENT)
+        *deviations >= CONFIRMING_DEVIATIONS && !rank.feeds_its_gpu(FED_GPU_PERCENT)
     });
     possible.sorted_by(|a, b| b.1.total_cmp(&a.1)).take(count).map(|(rank, _)| rank).collect()
 }

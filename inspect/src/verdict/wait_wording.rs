@@ -54,18 +54,30 @@ pub fn wait_lines(waits: &[Waiters<'_>], culprits: &[Rank<'_>], all: usize) -> V
 pub fn place_of(ranks: &[Rank<'_>]) -> (String, String) {
     let usual = ranks[0].usual();
     let name = match ranks[0].pending() {
+        // Ranks at one line each have a peer of their own.
+        Some(pending) if pending.kind.is_point_to_point && ranks.len() > 1 => {
+            "a send or a receive".to_owned()
+        }
         Some(pending) => call(pending),
         None if usual.activity == Activity::Backward => "the backward pass".to_owned(),
         None if usual.activity == Activity::Device => "a wait for the GPU".to_owned(),
         None => usual.call.clone(),
     };
-    let lines = ranks.iter().map(|rank| &rank.usual().location).counts();
-    (
-        name,
-        lines
-            .into_iter()
-            .max_by_key(|&(line, count)| (count, line))
-            .map(|(line, _)| at(line))
-            .unwrap_or_default(),
-    )
+    (name, commonest(ranks.iter().map(|rank| rank.usual().location.as_str())).map(at).unwrap_or_default())
+}
+
+/// As [`place_of`], but with the line that issued the call. On a GPU, the host waits at a later one.
+pub fn origin_of(ranks: &[Rank<'_>]) -> (String, String) {
+    let (name, waiting_line) = place_of(ranks);
+    match commonest(ranks.iter().filter_map(|rank| rank.issuing_line())) {
+        Some(line) => (name, at(line)),
+        None if ranks[0].runs_ahead() && !waiting_line.is_empty() => {
+            (name, format!(", with the host{waiting_line}"))
+        }
+        None => (name, waiting_line),
+    }
+}
+
+fn commonest<'a>(lines: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    lines.counts().into_iter().max_by_key(|&(line, count)| (count, line)).map(|(line, _)| line)
 }

@@ -52,8 +52,11 @@ pub(super) fn inspection(job: &Job, node: usize, rank: usize) -> Inspection {
         processes: job.ranks,
         ..Process::default()
     };
-    let gpu =
-        GpuState { utilization_percent: Some(if is_culprit { 0.0 } else { 100.0 }), ..GpuState::default() };
+    let gpu = GpuState {
+        index: i64::from(process.pid % 8),
+        utilization_percent: Some(if is_culprit { 0.0 } else { 100.0 }),
+        ..GpuState::default()
+    };
     Inspection::new(process, Surroundings { gpus: vec![gpu], ..Surroundings::default() }, reading)
 }
 
@@ -81,6 +84,6 @@ fn history(job: &Job, is_culprit: bool) -> History {
         kinds: (0..CALLS_IN_A_STEP).map(kind).collect(),
         calls: (0..CALLS + i64::from(!is_culprit)).map(call).collect(),
         highest_rank: Some(last),
-        issued_meanwhile: 0,
+        ..History::default()
     }
 }

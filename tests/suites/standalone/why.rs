@@ -106,3 +106,31 @@ fn another_users_process_is_refused_with_the_remedy() {
     std::os::unix::process::CommandExt::uid(&mut command.command, 1000);
     command.fails_with("sudo");
 }
+
+/// On a GPU every collective returns at once, as this one does.
+#[test]
+fn the_line_that_issued_an_unfinished_call_is_read_from_the_recorder() {
+    const JOB: &str = r#"import os, time, torch, torch.distributed as dist
+rank = int(os.fork() == 0)
+dist.init_process_group("gloo", "file://" + os.path.abspath("store"), rank=rank, world_size=2)
+def 交換(loss):
+    for _ in range(1):
+        work = dist.all_reduce(
+            loss, async_op=True)
+    return work
+if rank == 0:
+    work = 交換(torch.ones(1))
+    os.mkfifo(f"fifo{os.getpid()}")
+    work.wait()
+parent = os.getppid()
+while os.getppid() == parent:
+    time.sleep(0.1)"#;
+    let host = Host::enter();
+    let job = python(&host, JOB);
+    why(&[&job], "--duration 100ms --output-dir").args([host.path("")]).run();
+    let name = format!("_pid{}.inspection.json.gz", job.0.id());
+    let file = host.files("").into_iter().find(|file| file.to_string_lossy().ends_with(&name)).unwrap();
+    let inspection = gputrace_inspect::read_inspection(&file).unwrap();
+    let lines = &inspection.reading.recorder.history().unwrap().unfinished_lines;
+    assert_eq!(Vec::from_iter(lines.values()), ["<string>:6 in 交換"]);
+}
