@@ -113,7 +113,7 @@ podMonitor:
 # which Kubernetes serves by default from 1.36.
 injection:
   enabled: true
-  # Also set TEARDOWN_CUPTI=1. Read its risks in docs/safety.md first.
+  # Also set TEARDOWN_CUPTI=1. Jobs that use CUDA graphs then cannot be traced: read docs/safety.md first.
   teardownCupti: false
 
 operator:

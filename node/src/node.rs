@@ -99,6 +99,8 @@ impl Node {
             gpus: gpus.clone(),
             watchdog: Arc::clone(&watchdog),
         });
+        let readers =
+            (!flags.no_inspection).then(|| Readers::new(f64::from(flags.max_sampler_cpu_percent) / 100.0));
         let preflight = Preflight {
             node: name.clone(),
             base_config: Arc::clone(&base_config),
@@ -108,6 +110,7 @@ impl Node {
             learned: Arc::clone(&learned),
             store: Arc::clone(&store),
             gpus: gpus.clone(),
+            readers: readers.clone(),
             watchdog,
         };
         let tools = Tools {
@@ -123,8 +126,7 @@ impl Node {
                 .context("cannot use inotify; raise fs.inotify.max_user_instances")?,
             store: Arc::clone(&store),
             gpus: gpus.clone(),
-            readers: (!flags.no_inspection)
-                .then(|| Readers::new(f64::from(flags.max_sampler_cpu_percent) / 100.0)),
+            readers,
             metrics: metrics.clone(),
             listener,
             supervisor,

@@ -13,6 +13,8 @@ pub const MIB: u64 = 1 << 20;
 /// The price of a process that has not been sampled. `docs/performance.md` has that of a flat-out
 /// loop of tiny operators, which this covers.
 const WORST_CASE: Cost = Cost { memory: 1536 * MIB, file: 256 * MIB };
+/// A CUDA graph of tiny kernels writes more than any Python loop. `docs/gpu-check.md` has its rate.
+const WORST_FILE_ON_GPU: u64 = 512 * MIB;
 /// With stacks, each call of a Python function is an event too.
 const WORST_CASE_FACTOR_WITH_STACKS: u64 = 4;
 /// A trace may be this many times as dense as its sample.
@@ -20,7 +22,7 @@ const MARGIN: u64 = 2;
 /// PyTorch takes this many bytes of memory for each byte of the file. A short sample can show
 /// less, when it reuses memory that the process had freed.
 const MEMORY_PER_FILE_BYTE: u64 = 6;
-/// Set aside for loading CUPTI. It is a guess: `make gpu-check` measures it.
+/// Set aside for loading CUPTI and for its records of the warm-up. `docs/gpu-check.md` has what they took.
 const ATTACH_MEMORY: u64 = 256 * MIB;
 /// How late libkineto may stop.
 const OVERRUN: Duration = Duration::from_millis(25);
@@ -58,8 +60,9 @@ impl Price {
     pub fn worst_case(process: &Candidate, record: RecordOptions) -> Self {
         let factor =
             if record.stacks || process.always_records_stacks { WORST_CASE_FACTOR_WITH_STACKS } else { 1 };
+        let file = (WORST_CASE.file * factor).max(if process.uses_gpu { WORST_FILE_ON_GPU } else { 0 });
         Self {
-            per_second: Cost { memory: WORST_CASE.memory * factor, file: WORST_CASE.file * factor },
+            per_second: Cost { memory: WORST_CASE.memory * factor, file },
             fixed_memory: if process.attach_time.is_zero() { 0 } else { ATTACH_MEMORY },
         }
     }
@@ -180,5 +183,18 @@ pub fn spoken(length: Duration) -> String {
         millis @ ..1000 => format!("{millis}ms"),
         millis if millis % 1000 < 100 => format!("{}s", millis / 1000),
         millis => format!("{}.{}s", millis / 1000, millis % 1000 / 100),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// On an H100 it wrote 368 MiB, and took 589 MiB of memory, in each second.
+    #[test]
+    fn the_worst_case_on_a_gpu_covers_a_graph_of_tiny_kernels() {
+        let process = Candidate { uses_gpu: true, ..Candidate::default() };
+        let Cost { memory, file } = Price::worst_case(&process, RecordOptions::default()).per_second;
+        assert!(file >= 368 * MIB && memory >= 589 * MIB);
     }
 }

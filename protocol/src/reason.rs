@@ -59,6 +59,7 @@ pub enum Reason {
     LowEphemeralStorage,
     TraceFolderNotWritable,
     DiskFull,
+    TeardownWithGraphs,
 
     ProfilerBusy,
     BlockedByEarlierTrace,
@@ -176,6 +177,10 @@ impl Reason {
                 "Mount an emptyDir at /tmp, or mount one elsewhere and name it in KINETO_ONDEMAND_TRACE_DIR."
             }
             Self::DiskFull => "Free some space there, or trace less.",
+            Self::TeardownWithGraphs => {
+                "Restart the job without TEARDOWN_CUPTI, which the chart value injection.teardownCupti may have set. \
+                 `kubectl gputrace why` needs no restart."
+            }
             Self::ProfilerBusy => "Apply a new request when the script's own torch.profiler has ended.",
             Self::BlockedByEarlierTrace => {
                 "libkineto cannot withdraw it: apply a new request when the process has taken those steps, or \

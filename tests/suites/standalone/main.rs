@@ -9,5 +9,6 @@ mod machine;
 mod node;
 mod rig;
 mod rpc;
+mod teardown;
 mod tracing;
 mod why;

@@ -210,8 +210,8 @@ fn warnings(
     let warnings = [
         (
             holds_gpu && contents.gpu_events == 0,
-            "A process has a GPU open, but its trace has no GPU events. It did not use the GPU meanwhile, or CUPTI \
-             could not record: KINETO_LOG_LEVEL=0 makes it log why.",
+            "A process has a GPU open, but its trace has no GPU events. It did not use the GPU meanwhile, or one \
+             kernel outlasted the trace, as in a hang, or CUPTI could not record: KINETO_LOG_LEVEL=0 makes it log why.",
         ),
         (
             is_short,

@@ -10,7 +10,7 @@ use crate::capture::kineto::preflight::folder::check_folder;
 use crate::capture::kineto::verdict::Fault;
 use crate::capture::progress::{Setback, exited, gone};
 use crate::host::folder::Folder;
-use crate::host::process;
+use crate::host::{devices, process};
 
 /// A process younger than this that has not stepped yet may be about to.
 const STARTUP_TIME: Duration = Duration::from_mins(1);
@@ -37,7 +37,7 @@ pub fn in_deleted_pod(mut outcome: Outcome) -> Outcome {
 /// Gives the outcome of a trace that met this fault. `folder` is where the process was to write it.
 pub fn explain(fault: Fault, handover: Handover, id: ProcessId, folder: &Folder) -> Outcome {
     let dropped = |cause: &str| Outcome::Failed(Setback::passing(Reason::RequestDropped.because(cause)));
-    if matches!(fault, Fault::Busy | Fault::Dropped)
+    if matches!(fault, Fault::Busy | Fault::Dropped | Fault::NeverAttached)
         && let Err(failure) = check_folder(folder)
     {
         return failure.into();
@@ -53,7 +53,15 @@ pub fn explain(fault: Fault, handover: Handover, id: ProcessId, folder: &Folder)
             .into(),
         (Fault::NoPollInTime, _) => dropped("The process did not poll in time for the start"),
         (Fault::Busy, _) => Reason::ProfilerBusy.because("The process's profiler is in use").into(),
-        (Fault::Dropped, _) => dropped("libkineto dropped the request, and wrote nothing"),
+        // Another attempt would only queue behind this one.
+        (Fault::NeverAttached, _) if devices::has_gpu_open(id.pid) => Reason::RequestDropped
+            .with_remedy(
+                "The profiler did not get ready. Before a first trace, CUPTI waits for the GPU's kernels to end, \
+                 and in a hung job they never do",
+                "Run `kubectl gputrace why`. If the job moves, apply a new request.",
+            )
+            .into(),
+        (Fault::Dropped | Fault::NeverAttached, _) => dropped("libkineto dropped the request, and wrote nothing"),
         (Fault::LostWhileWaiting, _) | (Fault::NeverStepped, Handover::Unknown) => {
             dropped("The process lost the request while it waited for an optimizer step")
         }

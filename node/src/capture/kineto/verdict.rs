@@ -77,6 +77,8 @@ pub enum Fault {
     NoPollInTime,
     Busy,
     Dropped,
+    /// It made its file and was to attach, but never polled as busy.
+    NeverAttached,
     NeverStepped,
     /// It held the config while it waited for a step, and then no longer did.
     LostWhileWaiting,
@@ -128,6 +130,7 @@ pub fn next(seen: &Seen, now: Timestamp) -> Next {
                     Some(limit) if now < limit && !has_stopped(earlier_idle, since, planned_end) => {
                         Next::Wait(Some(limit))
                     }
+                    _ if seen.will_attach && !after(last_busy, handed) => Next::Fail(Fault::NeverAttached),
                     _ => Next::Fail(Fault::Dropped),
                 },
                 (false, _) => Next::Wait(None),
@@ -238,7 +241,8 @@ mod tests {
         for seen in [timed(), by_steps()] {
             let attaching = Seen { file: Open { since: at(8), empty: true }, will_attach: true, ..seen };
             assert_eq!(next(&polled(attaching, 37, None), at(37)), Next::Wait(None));
-            assert_eq!(next(&polled(attaching, 44, None), at(44)), Next::Fail(Fault::Dropped));
+            assert_eq!(next(&polled(attaching, 44, None), at(44)), Next::Fail(Fault::NeverAttached));
+            assert_eq!(next(&polled(attaching, 44, Some(10)), at(44)), Next::Fail(Fault::Dropped));
         }
     }
 

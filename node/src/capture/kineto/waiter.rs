@@ -205,7 +205,7 @@ impl Waiter {
         let _subscription = tools.notifier.subscribe(&folder.handle(), &output.name, self.wakeup.clone());
         if let Some(trace) = trace {
             let handover = first_poll(&self.present_candidate(), Timestamp::now());
-            let window = window::for_libkineto(&self.order, self.process.candidate.samples.rhythm, handover);
+            let window = window::for_libkineto(&self.order, &self.process.candidate, handover);
             let config = self.config(folder, &output, window);
             // Under the progress's lock, so that a withdrawal comes wholly before or after.
             if capture

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use gputrace_analysis::Contents;
 use gputrace_kineto as kineto;
-use gputrace_protocol::{Order, Rhythm, Window, since};
+use gputrace_protocol::{Candidate, Order, Purpose, Window, since};
 use jiff::Timestamp;
 
 /// libkineto reads its numbers as 32-bit integers, and adds them to a step's number.
@@ -13,13 +13,17 @@ const MAX_CALLS: u32 = 100_000_000;
 const TOLERATED_DELAY: Duration = Duration::from_millis(100);
 
 /// `handover` is when the process is expected to get the config.
-pub fn for_libkineto(order: &Order, rhythm: Option<Rhythm>, handover: Timestamp) -> kineto::Window {
-    match (order.window, order.whole_steps_after.zip(rhythm)) {
+pub fn for_libkineto(order: &Order, process: &Candidate, handover: Timestamp) -> kineto::Window {
+    match (order.window, order.whole_steps_after.zip(process.samples.rhythm)) {
         (Window::Timed { start, warmup, duration }, _) => kineto::Window::Timed {
             start: start.into(),
             warmup_secs: warmup.as_secs().try_into().unwrap_or(u32::MAX),
             duration,
         },
+        // CUPTI records no kernel that was launched before the warm-up, and a GPU runs behind its host.
+        (Window::Steps { count, align }, None) if process.uses_gpu && order.purpose != Purpose::Pacing => {
+            kineto::Window::StepsAfterWarmup { count, align, warmup: 1 }
+        }
         (Window::Steps { count, align }, None) => kineto::Window::Steps { count, align },
         (Window::Steps { count, align }, Some((after, rhythm))) => {
             let calls = |steps: u32| steps.saturating_mul(rhythm.calls_per_step).min(MAX_CALLS);
@@ -47,6 +51,8 @@ pub fn lateness(window: Window, contents: &Contents) -> Option<Duration> {
 
 #[cfg(test)]
 mod tests {
+    use gputrace_protocol::{Rhythm, Samples};
+
     use super::*;
     use crate::capture::progress::{FIRST_RELEASE, Progress};
 
@@ -64,9 +70,25 @@ mod tests {
         };
         let rhythm = Rhythm { step: Duration::from_millis(700), calls_per_step: 2, step_end: at(100) };
         let window = |warmup| kineto::Window::StepsAfterWarmup { count: 13, align: 20, warmup };
-        let windows = [2100, 2300, 2950, 4000].map(|poll| for_libkineto(&order, Some(rhythm), at(poll)));
+        let samples = Samples { rhythm: Some(rhythm), ..Samples::default() };
+        let process = Candidate { samples, ..Candidate::default() };
+        let windows = [2100, 2300, 2950, 4000].map(|poll| for_libkineto(&order, &process, at(poll)));
         assert_eq!(windows, [4, 2, 0, 0].map(window));
-        assert_eq!(for_libkineto(&order, None, at(0)), kineto::Window::Steps { count: 6, align: 10 });
+    }
+
+    #[test]
+    fn a_trace_by_calls_warms_up_only_on_a_gpu() {
+        let order = serde_json::from_str::<Progress>(FIRST_RELEASE).unwrap().order;
+        let window = |uses_gpu, purpose| {
+            let order = Order { window: Window::Steps { count: 6, align: 10 }, purpose, ..order.clone() };
+            for_libkineto(&order, &Candidate { uses_gpu, ..Candidate::default() }, at(0))
+        };
+        let at_once = kineto::Window::Steps { count: 6, align: 10 };
+        assert_eq!([window(false, Purpose::BatchedTrace), window(true, Purpose::Pacing)], [at_once; 2]);
+        assert_eq!(
+            window(true, Purpose::BatchedTrace),
+            kineto::Window::StepsAfterWarmup { count: 6, align: 10, warmup: 1 }
+        );
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use gputrace_inspect::read::Readers;
 use gputrace_kineto::{ProcessId, TraceId};
 use gputrace_protocol::headroom::Price;
 use gputrace_protocol::plan::{self, Length, Plan, Wish};
@@ -18,6 +19,7 @@ use crate::capture::kineto::preflight::folder::trace_folder;
 use crate::capture::kineto::preflight::limits::limit;
 use crate::capture::kineto::preflight::memory::Memory;
 use crate::capture::kineto::preflight::storage::RecentUse;
+use crate::capture::kineto::preflight::teardown::{self, Teardown};
 use crate::capture::kineto::preflight::{headroom, warnings};
 use crate::capture::progress::{Setback, gone};
 use crate::daemon::base_config::BaseConfig;
@@ -47,6 +49,8 @@ pub struct Preflight {
     pub learned: Arc<Learned>,
     pub store: Arc<Store>,
     pub gpus: Gpus,
+    /// Absent where inspections are turned off.
+    pub readers: Option<Arc<Readers>>,
     pub watchdog: Arc<Watchdog>,
 }
 
@@ -76,9 +80,9 @@ pub(crate) struct Fit {
     are_limits_known: Result<bool, Failure>,
 }
 
-/// Whether a look at a process also finds its warnings, for which it reads the process's maps.
+/// Whether a look at a process also finds what a trace may do to it, for which it reads the process's libraries.
 #[derive(Clone, Copy)]
-enum Warnings {
+enum Hazards {
     Find,
     Skip,
 }
@@ -93,7 +97,7 @@ pub struct Rehearsal {
 impl Preflight {
     /// Makes the checks that look into the pods. Each has a deadline, but call this with no lock held.
     pub(crate) fn examine(&self, order: &Order, destination: &Destination) -> Examination {
-        let mut fits = self.look_at_all(&order.request, &order.processes, Warnings::Find);
+        let mut fits = self.look_at_all(&order.request, &order.processes, Hazards::Find);
         let is_stored = matches!(destination, Destination::Status | Destination::Operator);
         let room = if is_stored { self.store.check_room(0) } else { Ok(()) };
         if let Err(failure) = room.and_then(|()| check_start(order)) {
@@ -115,12 +119,14 @@ impl Preflight {
     /// is, and so does one that cannot be traced: an order for it will say why.
     pub fn appraise(&self, request: &RequestRef, processes: &mut [Candidate]) {
         let mut free: Vec<_> = processes.iter_mut().filter(|process| process.held_by.is_none()).collect();
-        let mut fits = self.look_at_all(request, free.iter().map(|process| &**process), Warnings::Skip);
+        let mut fits = self.look_at_all(request, free.iter().map(|process| &**process), Hazards::Skip);
         self.add_storage_limits(&mut fits, request, RECOUNT_INTERVAL);
         self.add_memory_limits(&mut fits);
         for (process, fit) in free.iter_mut().zip(fits) {
-            if let Ok(fit) = fit {
-                **process = fit.process;
+            match fit {
+                Ok(fit) => **process = fit.process,
+                // It may have ended since its last trace, and then its rest would never be over.
+                Err(_) => process.is_resting = false,
             }
         }
     }
@@ -129,10 +135,10 @@ impl Preflight {
         &self,
         request: &RequestRef,
         processes: impl IntoIterator<Item = &'a Candidate>,
-        warnings: Warnings,
+        hazards: Hazards,
     ) -> Vec<Result<Fit, Setback>> {
         let looks: Vec<_> =
-            processes.into_iter().map(|candidate| self.look_at(candidate, request, warnings)).collect();
+            processes.into_iter().map(|candidate| self.look_at(candidate, request, hazards)).collect();
         looks.into_iter().map(|look| look?.wait().map_err(|NoAnswer| hangs())?).collect()
     }
 
@@ -141,7 +147,7 @@ impl Preflight {
         &self,
         candidate: &Candidate,
         request: &RequestRef,
-        warnings: Warnings,
+        hazards: Hazards,
     ) -> Result<Pending<Result<Fit, Setback>>, Setback> {
         if let Some(refusal) = &candidate.refusal {
             return Err(Setback::lasting(refusal.clone()));
@@ -156,6 +162,7 @@ impl Preflight {
         }
         let (has_context, has_nvml) = (!self.gpus.held_by(id.pid).is_empty(), self.gpus.are_known());
         let (node, learned, candidate) = (self.node.clone(), self.learned.of(id), candidate.clone());
+        let readers = self.readers.clone();
         let always_records_stacks = self.base_config.get().options.stacks;
         Ok(self.watchdog.start(Subject::Files(id), move || {
             let environment =
@@ -170,6 +177,17 @@ impl Preflight {
             };
             // Any importer of torch has the device files open, so they count only where NVML cannot tell.
             let holds_gpu = has_context || (profiler.uses_gpu && !has_nvml);
+            let warnings = match hazards {
+                Hazards::Find => {
+                    let teardown = if profiler.tears_down {
+                        teardown::check(readers.as_ref(), id)?
+                    } else {
+                        Teardown::Off
+                    };
+                    warnings::before_trace(id.pid, holds_gpu, teardown, &environment)
+                }
+                Hazards::Skip => Vec::new(),
+            };
             let place = format!("in the trace folder {}", folder.path);
             let process = Candidate {
                 uses_gpu: profiler.uses_gpu,
@@ -189,10 +207,7 @@ impl Preflight {
                 process,
                 id,
                 owner,
-                warnings: match warnings {
-                    Warnings::Find => warnings::before_trace(id.pid, holds_gpu, &environment),
-                    Warnings::Skip => Vec::new(),
-                },
+                warnings,
                 are_limits_known: Ok(true),
             })
         }))
@@ -256,7 +271,7 @@ impl Preflight {
 
     /// Makes every check of a default request for these processes, and writes to the data folder as it would.
     pub fn rehearse(&self, request: &RequestRef, processes: &[Candidate]) -> Rehearsal {
-        let mut fits = self.look_at_all(request, processes, Warnings::Find);
+        let mut fits = self.look_at_all(request, processes, Hazards::Find);
         self.add_storage_limits(&mut fits, request, Duration::ZERO);
         self.add_memory_limits(&mut fits);
         let appraised =

@@ -8,4 +8,5 @@ mod headroom;
 mod limits;
 mod memory;
 pub mod storage;
+mod teardown;
 mod warnings;
