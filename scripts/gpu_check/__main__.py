@@ -8,8 +8,8 @@ import plan
 from machine import Machine
 from outputs import run_and_save
 
-# With the closing, a run stays under 8 minutes.
-SECONDS = 450
+# With the closing, a run stays under 10 minutes.
+SECONDS = 560
 
 
 def main() -> None:

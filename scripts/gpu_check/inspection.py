@@ -2,14 +2,18 @@
 
 import gzip
 import json
+import statistics
 import subprocess
+import time
 from pathlib import Path
 
+from job import Job
 from machine import JOBS, NEEDS_GPU, Machine, private_environment, until
 from results import Report
 
 # As `jobs/collectives.py` has them.
-CALLS, SHAPE = 30, [3, 500]
+CALLS, SHAPE, STALLED_LINE = 30, [3, 500], 29
+COST_ROUNDS, COST_SECONDS = 6, 2
 
 
 def check(machine: Machine, report: Report, folder: Path) -> None:
@@ -49,6 +53,26 @@ def check(machine: Machine, report: Report, folder: Path) -> None:
         return
     is_unfinished = calls[CALLS:] == [("all_reduce", SHAPE, CALLS + 1, False)]
     report.expect("a call behind a stalled GPU is unfinished", is_unfinished, calls[CALLS:])
+    lines = list(history.get("unfinishedLines", {}).values())
+    report.expect(
+        "the line that issued it is found", lines == [f"collectives.py:{STALLED_LINE} in <module>"], lines
+    )
     report.expect("that is a hang with no culprit", verdict.get("hang", {}).get("culprits") == [])
     report.observe("the waiting host", f"{verdict['groups'][0]['activity']}, {reading['kernelThreads'][0]}")
     report.observe("its GPU", stored["surroundings"].get("gpus"))
+
+
+def check_cost(machine: Machine, report: Report, folder: Path) -> None:
+    """Times a job whose host sets the pace, in turns with and without an inspection."""
+    if not machine.has_gpu:
+        report.skip("all of it", NEEDS_GPU)
+        return
+    job, changes = Job(machine, folder, "short-steps"), []
+    for _ in range(COST_ROUNDS):
+        usual, began = job.time_steps(COST_SECONDS), time.time()
+        command = [machine.agent, "why", f"--pids={job.pid}", f"--duration={COST_SECONDS}s"]
+        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+        if usual:
+            changes.append(statistics.median(job.steps(began)) / usual - 1)
+    spread = f"{min(changes):+.1%} to {max(changes):+.1%}"
+    report.observe("step time while it is inspected", f"{statistics.median(changes):+.1%} ({spread})")

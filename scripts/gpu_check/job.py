@@ -3,7 +3,6 @@
 import bisect
 import contextlib
 import os
-import re
 import statistics
 import subprocess
 import threading
@@ -66,10 +65,6 @@ class Job:
     def peak_memory(self, start: float, end: float) -> int:
         during = (size for moment, size in self.memory if start <= moment <= end)
         return max(during, default=self.memory_before(end))
-
-    def cuda_version(self) -> tuple[int, int] | None:
-        said = re.search(r"PyTorch's CUDA is (\d+)\.(\d+)", "\n".join(line.text for line in self.lines))
-        return (int(said[1]), int(said[2])) if said else None
 
     def lines_between(self, start: float, end: float) -> list[Line]:
         return [line for line in self.lines if start <= line.time <= end]

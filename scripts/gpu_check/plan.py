@@ -3,11 +3,12 @@
 from functools import partial
 
 import inspection
+import ranks
 import startup
 import telemetry
 from machine import Machine
 from runner import Check
-from tracing import Scenario, Way
+from tracing import Scenario, Way, check_refusal
 
 DEFAULT = Way("default")
 BY_STEPS = Way("iterations", iterations=3)
@@ -25,12 +26,15 @@ CHECKS = [
     ("nvml", 50, telemetry.check),
     ("nccl", 80, Scenario("collective", [FIRST, SECOND]).run),
     ("why", 60, inspection.check),
+    ("ranks", 130, ranks.check),
     ("teardown", 80, Scenario("short-steps", [FIRST, SECOND], teardown=True).run),
     ("graph", 80, Scenario("graph", [FIRST, SECOND]).run),
     ("no-sync", 80, Scenario("no-sync", [BY_STEPS, Way("duration", milliseconds=500)]).run),
     ("no-teardown", 80, Scenario("short-steps", [FIRST, SECOND]).run),
     ("nccl-teardown", 80, Scenario("collective", [FIRST, SECOND], teardown=True).run),
-    ("graph-teardown", 80, Scenario("graph", [FIRST, SECOND], teardown=True).run),
+    ("graph-teardown", 80, check_refusal),
+    ("dense-graph", 80, Scenario("dense-graph", [Way("first", milliseconds=500)]).run),
+    ("why-cost", 60, inspection.check_cost),
 ]
 NAMES = [name for name, _, _ in CHECKS]
 # These time no steps, so they can share the GPU.

@@ -45,10 +45,22 @@ class Scenario(NamedTuple):
     probe: bool = False
 
     def run(self, machine: Machine, report: Report, folder: Path) -> None:
-        if not machine.has_gpu and (self.teardown or self.style in ("graph", "short-steps")):
+        if not machine.has_gpu and (self.teardown or self.style in ("graph", "dense-graph", "short-steps")):
             report.skip("all of it", NEEDS_GPU)
             return
         TracedJob(self, machine, report, folder).check()
+
+
+def check_refusal(machine: Machine, report: Report, folder: Path) -> None:
+    """A trace would kill a job that has a CUDA graph and tears CUPTI down, so the agent must take none."""
+    if not machine.has_gpu:
+        report.skip("all of it", NEEDS_GPU)
+        return
+    agent, job = Agent(machine.agent, folder), Job(machine, folder, "graph", TEARDOWN_CUPTI="1")
+    agent.role(job.pid)
+    error = agent.trace(job.pid, "refused").error
+    report.expect("the trace is refused", "TeardownWithGraphs" in error, error)
+    report.expect("the job goes on", bool(job.time_steps(2)) and not job.ending(), job.ending() or "")
 
 
 class TracedJob:
@@ -58,9 +70,6 @@ class TracedJob:
         variables = {"TEARDOWN_CUPTI": "1"} if scenario.teardown else {}
         self.job = Job(machine, folder, scenario.style, **variables)
         self.watch_seconds = 2 if machine.has_gpu else 0.5
-        cuda = self.job.cuda_version()
-        if scenario.style == "graph" and scenario.teardown and cuda and cuda < (12, 6):
-            report.hazard = "of a teardown with CUDA graphs before CUDA 12.6"
 
     def check(self) -> None:
         job, report = self.job, self.report

@@ -3,20 +3,18 @@
 On a GPU it then waits at `.item()`, behind a kernel that runs for minutes and one more collective.
 """
 
-import ctypes
 import sys
 import time
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from ptrace import allow_inspection
 
 DEVICE, FOLDER = sys.argv[1], Path(sys.argv[2])
 CALLS = 30
-PR_SET_PTRACER, ANY_PROCESS = 0x59616D61, -1
 
-# Otherwise only root could read this process, under Yama.
-ctypes.CDLL(None).prctl(PR_SET_PTRACER, ctypes.c_long(ANY_PROCESS), 0, 0, 0)
+allow_inspection()
 backend = "nccl" if DEVICE == "cuda" else "gloo"
 dist.init_process_group(backend, init_method=f"file://{FOLDER}/store", rank=0, world_size=1)
 gradients = torch.ones(3, 500, device=DEVICE)

@@ -5,6 +5,7 @@ no-sync         The same, but no step waits for the GPU.
 short-steps     A small batch, so that launches set the pace and CUPTI's cost shows.
 collective      Short steps under DDP, with a world of one.
 graph           Short steps, each one replay of a CUDA graph.
+dense-graph     A CUDA graph of tiny kernels, for the most events in a second.
 inference       Short steps with no optimizer.
 matrix-product  Large matrix products, for the most power.
 """
@@ -19,6 +20,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from ptrace import allow_inspection
 from torch import Tensor, nn
 
 DEVICE, STYLE, STEPS_FILE = sys.argv[1:]
@@ -98,6 +100,18 @@ def graph() -> Step:
     return Replay(train)
 
 
+def dense_graph() -> Step:
+    counter = torch.zeros(1, device=DEVICE)
+
+    def count() -> Tensor:
+        for _ in range(2000):
+            counter.add_(1)
+        return counter
+
+    count()
+    return Replay(count)
+
+
 class Replay:
     def __init__(self, step: Step) -> None:
         # The graph has only the addresses of the model and the batch, which live as long as the step.
@@ -127,16 +141,17 @@ def matrix_product() -> Step:
 
 
 def main() -> None:
+    allow_inspection()
     faulthandler.enable()
     torch.set_num_threads(1)
     stopping = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     if ON_GPU:
-        print(f"PyTorch's CUDA is {torch.version.cuda}", flush=True)
         torch.cuda.set_device(0)
     special = {
         "collective": collective,
         "graph": graph,
+        "dense-graph": dense_graph,
         "inference": inference,
         "matrix-product": matrix_product,
     }
