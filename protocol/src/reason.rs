@@ -108,6 +108,7 @@ impl Reason {
         Failure { reason: self, message: format!("{cause}. {remedy}") }
     }
 
+    #[expect(clippy::too_many_lines, reason = "a table with one row for each reason")]
     fn remedy(self) -> &'static str {
         match self {
             Self::Queued | Self::WorkloadSuspended => {

@@ -100,7 +100,8 @@ impl Accountant<'_> {
             claim(Part::Compute, union(host.operators.iter(), model)),
         ];
         // A rank that is stuck in an NCCL collective records no kernel, and only its watchdog's polls.
-        let is_stuck = host.operators.iter().next().is_none() && host.spans(Role::Poll).next().is_some();
+        let is_stuck = host.operators.iter().next().is_none()
+            && host.standstill(self.active, None, None).is_some_and(|stand| stand.in_collective);
         self.sweep(claims, if is_stuck { Part::Communication } else { Part::HostCode })
     }
 

@@ -19,7 +19,7 @@ pub(super) struct Launches {
     /// When the first kernel was launched that had not yet run when the trace ended.
     first_pending: Option<i64>,
     /// A sync returned after that launch, so the GPU did run the last kernels, and their records are lost.
-    has_lost_its_end: bool,
+    last_kernels_are_lost: bool,
 }
 
 impl Launches {
@@ -35,10 +35,10 @@ impl Launches {
         launches.sort_by_key(|(id, _)| *id);
         let last_id = kernels.last().map_or(u32::MAX, |(id, _)| *id);
         let first_pending = launches.iter().find(|(id, _)| *id > last_id).map(|(_, launch)| launch.start);
-        let has_lost_its_end =
+        let last_kernels_are_lost =
             first_pending.is_some_and(|pending| host.spans(Role::Sync).any(|sync| sync.0 > pending));
         let lost = if kernels.iter().any(|(_, kernel)| kernel.is_correlated) {
-            lost(&kernels, &launches, has_lost_its_end)
+            lost(&kernels, &launches, last_kernels_are_lost)
         } else {
             Vec::new()
         };
@@ -62,7 +62,7 @@ impl Launches {
             latest = latest.max(*end);
             *end = latest;
         }
-        Self { kernels, weight, lost, progress, first_pending, has_lost_its_end }
+        Self { kernels, weight, lost, progress, first_pending, last_kernels_are_lost }
     }
 
     /// When the GPU came to the point that the CPU passed at `time`.
@@ -74,7 +74,7 @@ impl Launches {
     /// Whether the trace ended before the GPU came to that point.
     pub fn is_past_the_end(&self, time: i64) -> bool {
         self.first_pending.is_some_and(|pending| pending < time)
-            && (!self.has_lost_its_end || self.on_gpu(time) > time)
+            && (!self.last_kernels_are_lost || self.on_gpu(time) > time)
     }
 
     pub fn unrecorded(&self) -> Vec<Span> {
@@ -85,7 +85,11 @@ impl Launches {
 /// Each run of launches with no kernel lies between the kernels before and after it.
 ///
 /// The last run counts no kernel unless it is known to be lost. It may only wait behind one that outlasts the trace.
-fn lost(kernels: &[(u32, Kernel)], launches: &[(u32, Launch)], has_lost_its_end: bool) -> Vec<(Span, u64)> {
+fn lost(
+    kernels: &[(u32, Kernel)],
+    launches: &[(u32, Launch)],
+    last_kernels_are_lost: bool,
+) -> Vec<(Span, u64)> {
     let longest = kernels.iter().map(|(_, kernel)| kernel.span.1 - kernel.span.0).max().unwrap_or(0);
     let is_answered = |id: u32| kernels.binary_search_by_key(&id, |kernel| kernel.0).is_ok();
     let unanswered = launches.iter().filter(|(id, launch)| !launch.is_graph && !is_answered(*id));
@@ -98,7 +102,7 @@ fn lost(kernels: &[(u32, Kernel)], launches: &[(u32, Launch)], has_lost_its_end:
         let length = longest.saturating_mul(i64::try_from(run.len()).ok()?);
         let end = start.saturating_add(length).max(last.saturating_add(longest));
         let end = kernels.get(next).map_or(end, |(_, after)| after.span.0.min(end));
-        let count = if next < kernels.len() || has_lost_its_end { run.len() as u64 } else { 0 };
+        let count = if next < kernels.len() || last_kernels_are_lost { run.len() as u64 } else { 0 };
         (start < end).then_some(((start, end.min(i64::MAX / 2)), count))
     };
     runs.into_iter().filter_map(place).collect()

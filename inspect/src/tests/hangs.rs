@@ -115,8 +115,8 @@ fn a_mismatch_names_both_sides_and_blames_both_when_neither_is_larger() {
     let cause = job(4).hang.unwrap().culprits.remove(0).cause;
     assert_eq!(
         cause,
-        "It is in all_gather #11, with the host at train.py:130 in main, \
-         while ranks 0, 2, 3 are in all_reduce #11, with the host at train.py:130 in main."
+        "It is in all_gather #11, with Python waiting at train.py:130 in main, \
+         while ranks 0, 2, 3 are in all_reduce #11, with Python waiting at train.py:130 in main."
     );
     assert_eq!((culprits(&job(4)).len(), culprits(&job(2)).len()), (1, 2));
 }

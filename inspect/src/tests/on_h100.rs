@@ -20,7 +20,7 @@ fn straggler(report: &Report) -> (Option<i32>, &str, f64) {
 fn a_healthy_job_has_the_step_that_it_logged_and_no_finding() {
     let report = report("healthy");
     assert_eq!((report.motion, report.findings), (Motion::Moving, Vec::new()));
-    assert_eq!((report.step_us.unwrap() / 1e3).round(), 118.0);
+    assert_eq!(report.step_us.map(|step| (step / 1e3).round()), Some(118.0));
 }
 
 #[test]
@@ -52,7 +52,7 @@ fn a_call_with_no_line_is_not_placed_at_the_line_where_its_host_waits() {
     let cause = &report.hang.as_ref().unwrap().culprits[0].cause;
     assert_eq!(culprits(&report), [(2, "hangs.py:175 in train")]);
     assert!(
-        cause.contains("[1089], with the host at hangs.py:175") && cause.contains("[] at hangs.py:182"),
+        cause.contains("[1089], with Python waiting at hangs.py:175") && cause.contains("[] at hangs.py:182"),
         "{cause}"
     );
 }

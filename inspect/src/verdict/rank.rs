@@ -133,7 +133,7 @@ impl<'a> Rank<'a> {
         !self.shares_its_gpu && self.surroundings.has_busy_gpu(least_percent)
     }
 
-    /// The line that issued its unfinished call, if that is known and its host does not wait there as Gloo's does.
+    /// The line that issued its unfinished call, if that is known. None with Gloo, whose caller waits at that line anyway.
     pub fn issuing_line(self) -> Option<&'a str> {
         self.digest.progress.as_ref()?.pending_line.as_deref().filter(|_| self.runs_ahead())
     }

@@ -72,7 +72,7 @@ pub fn origin_of(ranks: &[Rank<'_>]) -> (String, String) {
     match commonest(ranks.iter().filter_map(|rank| rank.issuing_line())) {
         Some(line) => (name, at(line)),
         None if ranks[0].runs_ahead() && !waiting_line.is_empty() => {
-            (name, format!(", with the host{waiting_line}"))
+            (name, format!(", with Python waiting{waiting_line}"))
         }
         None => (name, waiting_line),
     }

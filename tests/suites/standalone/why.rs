@@ -132,5 +132,5 @@ while os.getppid() == parent:
     let file = host.files("").into_iter().find(|file| file.to_string_lossy().ends_with(&name)).unwrap();
     let inspection = gputrace_inspect::read_inspection(&file).unwrap();
     let lines = &inspection.reading.recorder.history().unwrap().unfinished_lines;
-    assert_eq!(Vec::from_iter(lines.values()), ["<string>:6 in 交換"]);
+    assert_eq!(lines.values().collect::<Vec<_>>(), ["<string>:6 in 交換"]);
 }

@@ -150,7 +150,7 @@ pub(super) fn incomplete_record(
         (lost_kernels > 0)
             .then(|| format!("No usable kernel was recorded for {}.", counted(lost_kernels, "launch"))),
         is_at_an_edge.then(|| {
-            "The host waited for GPU work that is not in the trace. The profiler leaves out the kernels that were \
+            "Some of the GPU's work is not in the trace. The profiler leaves out the kernels that were \
              launched before it was ready, and those that run across the trace's start or end."
                 .into()
         }),
@@ -171,7 +171,8 @@ pub(super) fn incomplete_record(
     let next_step = if percent.is_none() && unknown.is_some() {
         "Only CUDA and ROCm devices are analyzed. View the rest with kubectl gputrace merge."
     } else if is_at_an_edge {
-        "Trace more steps or a longer time, so that the edges matter less."
+        "Trace more steps or a longer time, so that the edges matter less. If more is then missing, the \
+         profiler's buffers are full: trace less."
     } else {
         "Trace again. If kernels are still missing, trace a shorter time, so that the profiler's buffers \
          hold them all."

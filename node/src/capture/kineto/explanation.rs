@@ -10,7 +10,7 @@ use crate::capture::kineto::preflight::folder::check_folder;
 use crate::capture::kineto::verdict::Fault;
 use crate::capture::progress::{Setback, exited, gone};
 use crate::host::folder::Folder;
-use crate::host::{devices, process};
+use crate::host::process;
 
 /// A process younger than this that has not stepped yet may be about to.
 const STARTUP_TIME: Duration = Duration::from_mins(1);
@@ -54,14 +54,14 @@ pub fn explain(fault: Fault, handover: Handover, id: ProcessId, folder: &Folder)
         (Fault::NoPollInTime, _) => dropped("The process did not poll in time for the start"),
         (Fault::Busy, _) => Reason::ProfilerBusy.because("The process's profiler is in use").into(),
         // Another attempt would only queue behind this one.
-        (Fault::NeverAttached, _) if devices::has_gpu_open(id.pid) => Reason::RequestDropped
+        (Fault::NeverAttached, _) => Reason::RequestDropped
             .with_remedy(
                 "The profiler did not get ready. Before a first trace, CUPTI waits for the GPU's kernels to end, \
                  and in a hung job they never do",
                 "Run `kubectl gputrace why`. If the job moves, apply a new request.",
             )
             .into(),
-        (Fault::Dropped | Fault::NeverAttached, _) => dropped("libkineto dropped the request, and wrote nothing"),
+        (Fault::Dropped, _) => dropped("libkineto dropped the request, and wrote nothing"),
         (Fault::LostWhileWaiting, _) | (Fault::NeverStepped, Handover::Unknown) => {
             dropped("The process lost the request while it waited for an optimizer step")
         }

@@ -385,6 +385,9 @@ impl Waiter {
             (true, Some(_)) => Handover::ByEarlierAgent,
             (true, None) => Handover::Unknown,
         };
+        // Only a GPU can keep a profiler from attaching.
+        let fault =
+            if fault == Fault::NeverAttached && !self.process.holds_gpu { Fault::Dropped } else { fault };
         explanation::explain(fault, handover, self.id, folder)
     }
 }

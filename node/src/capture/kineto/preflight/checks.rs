@@ -125,7 +125,7 @@ impl Preflight {
         for (process, fit) in free.iter_mut().zip(fits) {
             match fit {
                 Ok(fit) => **process = fit.process,
-                // It may have ended since its last trace, and then its rest would never be over.
+                // It may have ended since its last trace. Nobody must wait for a dead process's CUPTI teardown.
                 Err(_) => process.is_resting = false,
             }
         }
