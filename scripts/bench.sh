@@ -6,7 +6,8 @@
 # The parts: daemon, cost, price, latency, share, size, stragglers, analysis, verdicts, drops,
 # why [hangs|stragglers|healthy|cost|frameworks], watch [steps|hangs|slowdowns|healthy|cost],
 # scale NODES RANKS PODS, and fleet RANKS.
-# DYNOLOG names a dynolog binary to measure beside the agent.
+# DYNOLOG names a dynolog binary to measure beside the agent, and TRACELENS the program
+# TraceLens_generate_perf_report_pytorch, to measure beside `analyze`.
 set -euo pipefail
 export GPUTRACE_PROFILE=release
 # shellcheck source=scripts/lib.sh
@@ -79,7 +80,9 @@ bench_analysis() {
     [[ -n ${GPUTRACE_TEST_TRACES-} ]] || { echo "skipped: analysis, because GPUTRACE_TEST_TRACES names no folder of traces" && return; }
     scripts/install.sh viewers
     cargo build --locked --release --workspace --example stage
-    python3 scripts/bench_analysis.py "$BUILD" "$DEV/viewers" "$GPUTRACE_TEST_TRACES/single/a100-nccl-35mb.json.gz"
+    local measure=(python3 scripts/bench_analysis.py "$BUILD" "$DEV/viewers")
+    "${measure[@]}" "$GPUTRACE_TEST_TRACES/single/a100-nccl-35mb.json.gz"
+    "${measure[@]}" "$GPUTRACE_TEST_TRACES/field/sd35-compiled.json.gz" --sizes 1 --runs 3 ${TRACELENS:+--tracelens "$TRACELENS"}
 }
 
 bench_verdicts() {
