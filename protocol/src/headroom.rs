@@ -12,7 +12,7 @@ pub const MIB: u64 = 1 << 20;
 
 /// The price of a process that has not been sampled. `docs/performance.md` has that of a flat-out
 /// loop of tiny operators, which this covers.
-const WORST_CASE: Cost = Cost { memory: 1536 * MIB, file: 256 * MIB };
+const WORST_CASE: Cost = Cost { memory: 2560 * MIB, file: 384 * MIB };
 /// A CUDA graph of tiny kernels writes more than any Python loop. `docs/gpu-check.md` has its rate.
 const WORST_FILE_ON_GPU: u64 = 512 * MIB;
 /// With stacks, each call of a Python function is an event too.

@@ -17,7 +17,7 @@ JOBS = {
     "a model that keeps one core busy": ("tests/workloads/timed.py", 5),
     "a flat-out loop of tiny operators": ("tests/workloads/flat_out.py", 1),
 }
-# The worst case is 256 MiB a second, and gets half of a volume. So this makes the agent take a sample.
+# The worst case is 384 MiB a second, and gets half of a volume. So this makes the agent take a sample.
 VOLUME_MIB_PER_SECOND = 500
 
 

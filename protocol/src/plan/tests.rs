@@ -35,7 +35,7 @@ const TRAINER: Job = Job {
     is_starved_at_first: false,
     is_one_graph: false,
 };
-const FLAT_OUT: Job = Job { memory_rate: 1200 * MIB, ..TRAINER };
+const FLAT_OUT: Job = Job { memory_rate: 2160 * MIB, ..TRAINER };
 
 fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -136,15 +136,15 @@ fn refusal(plan: Plan) -> Failure {
 
 #[test]
 fn a_trace_whose_worst_case_fits_takes_no_sample() {
-    let (plan, samples) = TRAINER.follow(&wish(Length::Exactly(ms(5000))), &mut in_memory(TRAINER, 16_000));
+    let (plan, samples) = TRAINER.follow(&wish(Length::Exactly(ms(5000))), &mut in_memory(TRAINER, 27_000));
     assert_eq!((duration(&plan), samples), (ms(5000), vec![]));
 }
 
 #[test]
 fn a_light_job_gets_its_long_trace_in_a_small_pod() {
-    for length in [ms(5000), ms(60_000)] {
+    for (length, rounds) in [(ms(5000), 2), (ms(60_000), 3)] {
         let (plan, samples) = TRAINER.follow(&wish(Length::Exactly(length)), &mut in_memory(TRAINER, 770));
-        assert!(duration(&plan) == length && samples.len() <= 2, "{samples:?}");
+        assert!(duration(&plan) == length && samples.len() <= rounds, "{samples:?}");
     }
 }
 
@@ -180,9 +180,9 @@ fn a_refusal_says_what_is_free_and_a_length_that_then_passes() {
     let processes = &mut in_memory(FLAT_OUT, 3000);
     let Failure { reason, message } = refusal(FLAT_OUT.follow(&wish(Length::Exactly(ms(5000))), processes).0);
     assert_eq!(reason, Reason::LowMemory);
-    assert!(message.contains("and 2229 MiB are free here. A duration of 600ms would fit."), "{message}");
+    assert!(message.contains("and 2174 MiB are free here. A duration of 310ms would fit."), "{message}");
     processes[0].samples = crate::Samples::default();
-    assert_eq!(duration(&FLAT_OUT.follow(&wish(Length::Exactly(ms(600))), processes).0), ms(600));
+    assert_eq!(duration(&FLAT_OUT.follow(&wish(Length::Exactly(ms(310))), processes).0), ms(310));
 }
 
 #[test]
@@ -201,7 +201,7 @@ fn ranks_that_share_a_limit_count_together_and_a_tmpfs_counts_as_memory() {
     let needs_a_sample = |processes: &mut [Candidate]| {
         matches!(plan(&wish(Length::Exactly(ms(1000))), processes), Plan::Sample { .. })
     };
-    let one = |id| rank(TRAINER, id, Resource::Memory, 3300);
+    let one = |id| rank(TRAINER, id, Resource::Memory, 5500);
     assert!(!needs_a_sample(&mut [one(1), one(2)]) && needs_a_sample(&mut [one(1), one(1)]));
     assert!(needs_a_sample(&mut [Candidate { writes_to_memory: true, ..one(1) }]));
 }
@@ -230,7 +230,7 @@ fn one_rank_is_sampled_until_its_step_is_known() {
         [(50, 1, 1, 40), (700, 2, 2, 10), (16_000, 1, 3, 1), (16_000, 2, 5, 1)]
     {
         let job = Job { step: ms(step), calls_per_step, ..TRAINER };
-        let mut ranks = [1, 2, 3].map(|id| rank(job, id, Resource::Memory, 500_000));
+        let mut ranks = [1, 2, 3].map(|id| rank(job, id, Resource::Memory, 850_000));
         let (plan, samples) = job.follow(&wish(Length::Steps(6)), &mut ranks);
         assert_eq!(plan, Plan::Trace { extent: Extent::Steps { count: 6, align }, warning: None });
         assert!(samples.len() <= rounds && samples.iter().all(|sample| sample.1 == 1), "{samples:?}");
@@ -263,7 +263,7 @@ fn a_job_inside_a_cuda_graph_is_never_given_a_config_by_calls() {
 fn a_server_that_cannot_afford_a_long_sample_is_told_that_it_does_not_step() {
     // It was busy with its imports a moment ago, so the samples do not bring its price down.
     let server = Job { step: Duration::from_hours(1), sampled_cpu_percent: 5, ..TRAINER };
-    for free_mib in [5000, 7904, 12_000, 40_000] {
+    for free_mib in [7904, 12_000, 40_000] {
         let (plan, _) = server.follow(&wish(Length::Steps(2)), &mut in_memory(server, free_mib));
         let Failure { reason, message } = refusal(plan);
         assert_eq!(reason, Reason::NoOptimizerSteps, "{message}");
