@@ -256,16 +256,10 @@ impl Collector {
     }
 
     fn record(&self, launches: &Launches, main: &Division, clock: &Clock, steps: &WholeSteps) -> Record {
-        // The last launches of a trace lack their kernels by no fault, and the GPU is then busy with earlier ones.
-        let unrecorded = Coverage::of(main.spans_of(Part::Unrecorded));
-        let lost = launches.lost.iter().filter(|&&(span, count)| count > 0 && unrecorded.within(span) > 0);
-        // Kernels that wait on one stream at the trace's end also look lost, if another stream went on for a moment.
-        let explained: i64 = lost.clone().map(|(span, _)| unrecorded.within(*span)).sum();
-        let lost = lost.filter(|_| explained >= unrecorded.within(clock.active) / 10);
         let gpu_end = self.device.extent.map(|extent| extent.1);
         Record {
             damaged: self.device.damaged,
-            lost_kernels: lost.map(|(_, count)| count * launches.weight).sum(),
+            lost_kernels: launches.lost_kernels(&Coverage::of(main.spans_of(Part::Unrecorded)), clock.active),
             traits: self.host.traits(),
             standstill: self
                 .host

@@ -5,7 +5,10 @@ use itertools::Itertools;
 use super::device::{Device, Kernel};
 use super::host::{Host, Launch};
 use super::roles::Role;
-use super::spans::{Span, in_order};
+use super::spans::{Coverage, Span, in_order};
+
+/// Kernels count as lost only if they explain at least one of this many parts of the unrecorded time.
+const PARTS_OF_UNRECORDED: i64 = 10;
 
 pub(super) struct Launches {
     /// A sample of the kernels in order of their ids, each with its launch if that is in the trace.
@@ -13,7 +16,7 @@ pub(super) struct Launches {
     /// How many kernels each one of the sample stands for.
     pub weight: u64,
     /// Where kernels that were launched but not recorded would have run, with their number.
-    pub lost: Vec<(Span, u64)>,
+    lost: Vec<(Span, u64)>,
     /// By the time of a launch: when all that was launched up to then had ended.
     progress: Vec<(i64, i64)>,
     /// When the first kernel was launched that had not yet run when the trace ended.
@@ -75,6 +78,16 @@ impl Launches {
     pub fn is_past_the_end(&self, time: i64) -> bool {
         self.first_pending.is_some_and(|pending| pending < time)
             && (!self.last_kernels_are_lost || self.on_gpu(time) > time)
+    }
+
+    /// How many kernels would have run while the GPU's work is `unrecorded`. At other times it was busy with earlier ones.
+    pub fn lost_kernels(&self, unrecorded: &Coverage, active: Span) -> u64 {
+        let runs = self.lost.iter().map(|&(span, count)| (unrecorded.within(span), count));
+        let (time, count) = runs
+            .filter(|&(time, count)| time > 0 && count > 0)
+            .fold((0, 0), |all, (time, count)| (all.0 + time, all.1 + count));
+        // Kernels that wait on one stream at the trace's end also look lost, if another stream went on for a moment.
+        if time >= unrecorded.within(active) / PARTS_OF_UNRECORDED { count * self.weight } else { 0 }
     }
 
     pub fn unrecorded(&self) -> Vec<Span> {

@@ -55,6 +55,8 @@ pub struct Seen {
     pub exited: bool,
     /// The profiler attaches at this trace.
     pub will_attach: bool,
+    /// Only a GPU can keep a profiler from attaching.
+    pub holds_gpu: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,7 +79,7 @@ pub enum Fault {
     NoPollInTime,
     Busy,
     Dropped,
-    /// It made its file and was to attach, but never polled as busy.
+    /// It made its file and was to attach to a GPU, but never polled as busy.
     NeverAttached,
     NeverStepped,
     /// It held the config while it waited for a step, and then no longer did.
@@ -130,7 +132,9 @@ pub fn next(seen: &Seen, now: Timestamp) -> Next {
                     Some(limit) if now < limit && !has_stopped(earlier_idle, since, planned_end) => {
                         Next::Wait(Some(limit))
                     }
-                    _ if seen.will_attach && !after(last_busy, handed) => Next::Fail(Fault::NeverAttached),
+                    _ if seen.will_attach && seen.holds_gpu && !after(last_busy, handed) => {
+                        Next::Fail(Fault::NeverAttached)
+                    }
                     _ => Next::Fail(Fault::Dropped),
                 },
                 (false, _) => Next::Wait(None),
@@ -191,6 +195,7 @@ mod tests {
             last_probe: None,
             exited: false,
             will_attach: false,
+            holds_gpu: true,
         }
     }
 
@@ -243,6 +248,8 @@ mod tests {
             assert_eq!(next(&polled(attaching, 37, None), at(37)), Next::Wait(None));
             assert_eq!(next(&polled(attaching, 44, None), at(44)), Next::Fail(Fault::NeverAttached));
             assert_eq!(next(&polled(attaching, 44, Some(10)), at(44)), Next::Fail(Fault::Dropped));
+            let on_cpu = Seen { holds_gpu: false, ..attaching };
+            assert_eq!(next(&polled(on_cpu, 44, None), at(44)), Next::Fail(Fault::Dropped));
         }
     }
 

@@ -248,6 +248,7 @@ impl Waiter {
                 last_probe,
                 exited,
                 will_attach: self.process.will_attach,
+                holds_gpu: self.process.holds_gpu,
             };
             match verdict::next(&seen, Timestamp::now()) {
                 Next::Wait(until) => {
@@ -385,9 +386,6 @@ impl Waiter {
             (true, Some(_)) => Handover::ByEarlierAgent,
             (true, None) => Handover::Unknown,
         };
-        // Only a GPU can keep a profiler from attaching.
-        let fault =
-            if fault == Fault::NeverAttached && !self.process.holds_gpu { Fault::Dropped } else { fault };
         explanation::explain(fault, handover, self.id, folder)
     }
 }
