@@ -89,11 +89,13 @@ unpack_promtool() {
     command -v apt-get >/dev/null || die "get promtool from a Prometheus release, and set GPUTRACE_TEST_PROMTOOL to its path"
     local folder=$DEV/prometheus package=prometheus
     rm -rf "$folder"
-    mkdir -p "$folder/bin" "$folder/package"
-    ((EUID != 0)) || apt-cache show prometheus &>/dev/null || apt-get update --quiet=2
+    mkdir -p "$folder/bin" "$folder/package/lists/partial"
+    # A fresh machine's package lists are empty or stale, and only root may update those.
+    local own_lists=(-o "Dir::State::Lists=$folder/package/lists" -o "Dir::Cache=$folder/package" -o APT::Sandbox::User=root)
+    apt-get "${own_lists[@]}" update --quiet=2 || true # a broken source need not be the one that has it
     # Newer releases give it a package of its own.
-    if apt-cache show promtool 2>/dev/null | grep '^Package:' >/dev/null; then package=promtool; fi
-    (cd "$folder/package" && apt-get download --quiet=2 "$package") || die "cannot download $package; run apt-get update"
+    if apt-cache "${own_lists[@]}" show promtool 2>/dev/null | grep '^Package:' >/dev/null; then package=promtool; fi
+    (cd "$folder/package" && apt-get "${own_lists[@]}" download --quiet=2 "$package") || die "cannot download the package $package"
     dpkg-deb --extract "$folder"/package/*.deb "$folder/package"
     mv "$folder/package/usr/bin/promtool" "$folder/bin"
     rm -rf "$folder/package"
