@@ -111,6 +111,7 @@ pub fn slowdowns() {
             // The workload's percent is of its sleep, and a step takes a little longer than that.
             let percent = 25.0 * median(logged_steps(&team, &job)[..20].to_vec()) / 0.4;
             job.direct(&format!("{rank} log {percent:.1}"));
+            let steps_before = logged_steps(&team, &job).len();
             while status(&team).capture_count == before && began.elapsed().as_secs() < 4 * SLOW_FOR_SECONDS {
                 sleep(Duration::from_millis(250));
             }
@@ -121,6 +122,10 @@ pub fn slowdowns() {
                     usize::from(found.captures.last().is_some_and(|last| {
                         last.cause == Cause::Slowdown && last.rank == rank.try_into().ok()
                     }));
+            } else {
+                let slowed = median(logged_steps(&team, &job).split_off(steps_before));
+                let progress = status(&team).progress;
+                println!("  MISSED in trial {trial}, with a step of {slowed:.4} s in the log: {progress:?}");
             }
             job.direct("none log 0");
             let after =
