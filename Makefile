@@ -9,7 +9,7 @@ demo: ## Find the hang in a real PyTorch job and trace a script, through a real 
 test: ## Run every test that this machine can, but for the long ones
 	@scripts/test.sh
 
-test-long: ## Run the tests that take long: the upgrade from the previous release, 200 traces, the soak (needs root)
+test-long: ## Run the tests that take long: the upgrade, the real image, a machine with cgroup v2, the soak (needs root)
 	@scripts/test.sh long
 
 lint: ## Check formats, lints and types

@@ -13,12 +13,13 @@ LAB=$ROOT/scripts/cluster/lab.sh
 LOGS=$DEV/cluster/log
 
 [[ ${STORAGE:-node} =~ ^(node|s3)$ ]] || die "STORAGE must be node or s3"
-((EUID == 0)) || die "needs root; make demo does not"
+[[ -z $(cluster_lacks) ]] || die "needs $(cluster_lacks); make demo does not"
 "$ROOT/scripts/install.sh" control-plane pytorch node s3
 build
 "$ROOT/scripts/images.sh"
 "$LAB" up 2
-"$LAB" load "$DEV"/images/*.tar >/dev/null
+"$LAB" load "$DEV"/images/{gputrace,pytorch}.tar >/dev/null
+[[ ${STORAGE-} != s3 ]] || "$LAB" load "$DEV/images/minio.tar" >/dev/null
 
 mkdir -p "$DEV/bin"
 for tool in kubectl helm; do

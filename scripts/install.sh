@@ -12,6 +12,7 @@
 #   s3             MinIO
 #   azurite        Microsoft's emulator of Azure Storage, with Node to run it
 #   buildah        with apt, buildah and mmdebstrap, to build the Dockerfile
+#   qemu           with apt, QEMU, mmdebstrap and mke2fs, for the virtual machine
 #   slurm          with apt, Slurm
 #   lint           shellcheck, actionlint, ruff and mypy
 #   prometheus     promtool, for the tests of the GPU metrics; needs apt
@@ -128,6 +129,7 @@ for group; do
                 npm install --silent --no-audit --no-fund --prefix "$DEV/azurite" azurite@3.37.0
             ;;
         buildah) system_packages buildah=buildah mmdebstrap=mmdebstrap ;;
+        qemu) system_packages qemu-system-x86_64=qemu-system-x86 mmdebstrap=mmdebstrap mke2fs=e2fsprogs ;;
         # conda-forge's build cannot load its own plugins.
         slurm) system_packages slurmctld=slurmctld slurmd=slurmd sbatch=slurm-client ;;
         lint)

@@ -14,9 +14,9 @@ die() {
 # need PROGRAM PACKAGE
 need() { command -v "$1" >/dev/null || die "$1 not found; install $2"; }
 
-# wait_for SECONDS WHAT CMD...: the logs are in $LOGS.
+# wait_for SECONDS WHAT CMD...: the logs are in $LOGS. On a slow machine, GPUTRACE_TEST_PATIENCE multiplies the time.
 wait_for() {
-    local deadline=$((SECONDS + $1)) what=$2
+    local deadline=$((SECONDS + $1 * ${GPUTRACE_TEST_PATIENCE:-1})) what=$2
     shift 2
     until "$@" &>/dev/null; do
         ((SECONDS < deadline)) || die "timed out waiting for $what; see ${LOGS:-$DEV}"
@@ -54,12 +54,32 @@ timed() {
     return "$status"
 }
 
+has_cgroup_v2() { [[ -f /sys/fs/cgroup/cgroup.controllers ]]; }
+
+SYSTEMD=/lib/systemd/systemd
+
+# Prints what this machine or user lacks to run the test cluster, or nothing.
+cluster_lacks() {
+    if ((EUID != 0)); then
+        echo root
+    elif ! has_cgroup_v2; then
+        [[ -w /sys/fs/cgroup/memory/memory.limit_in_bytes ]] || echo "cgroups that it may change"
+    elif [[ -e /sys/fs/cgroup/cgroup.type ]]; then # every cgroup but the topmost has this file
+        echo "the machine's own cgroups, which a container does not see"
+    elif [[ ! -x $SYSTEMD ]]; then
+        echo systemd
+    fi
+}
+
 # in_spare_time CMD...: gives CMD only the CPU time that nothing else wants. `nice` alone would still
 # starve a pod, which is in another cgroup.
 in_spare_time() {
-    local cgroup=/sys/fs/cgroup/cpu/gputrace-spare-$BASHPID status=0
+    local cgroup=/sys/fs/cgroup/cpu/gputrace-spare-$BASHPID weight=cpu.shares status=0
+    if has_cgroup_v2 && { echo +cpu >/sys/fs/cgroup/cgroup.subtree_control; } 2>/dev/null; then
+        cgroup=/sys/fs/cgroup/gputrace-spare-$BASHPID weight=cpu.weight
+    fi
     if mkdir "$cgroup" 2>/dev/null; then
-        echo 2 >"$cgroup/cpu.shares"
+        echo 2 >"$cgroup/$weight"
         (echo "$BASHPID" >"$cgroup/cgroup.procs" && exec "$@") || status=$?
         rmdir "$cgroup" || true
         return "$status"

@@ -13,7 +13,7 @@ cargo fmt --all --check
 for targets in --all-targets '--test=*'; do
     cargo clippy --locked --workspace --features gputrace-fuzz/targets "$targets" -- -D warnings
 done
-shellcheck --external-sources .ci/run scripts/*.sh scripts/cluster/*.sh
+shellcheck --external-sources .ci/run scripts/*.sh scripts/cluster/*.sh scripts/vm/*.sh
 actionlint
 for helm in helm "$DEV/helm3/bin/helm"; do "$helm" lint --strict charts/gputrace examples/trace-chart; done
 ruff check .

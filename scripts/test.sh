@@ -2,9 +2,9 @@
 # Runs every test that this machine can, and names what it skips. With CI set, a skip fails.
 #
 #   test.sh [SUITE [FILTER...]]    SUITE is unit, standalone, api-server, operator-sim, fleet, gpu-check, demo, cluster,
-#                                  image or long
+#                                  image, vm or long
 #
-# With no SUITE, it runs all but `image` and `long`, side by side.
+# With no SUITE, it runs all but `image`, `vm` and `long`, side by side.
 # GPUTRACE_TEST_KUBECONFIG runs the cluster tests on that cluster; see docs/development.md.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
@@ -152,8 +152,8 @@ suite_demo() {
 }
 
 has_cluster() {
-    [[ -n ${GPUTRACE_TEST_KUBECONFIG-} ]] || { ((EUID == 0)) && [[ -f /sys/fs/cgroup/memory/memory.limit_in_bytes ]]; } ||
-        { skip "the cluster tests" "they need root and cgroup v1, or GPUTRACE_TEST_KUBECONFIG" && false; }
+    [[ -n ${GPUTRACE_TEST_KUBECONFIG-} ]] || [[ -z $(cluster_lacks) ]] ||
+        { skip "the cluster tests" "they need GPUTRACE_TEST_KUBECONFIG, or $(cluster_lacks)" && false; }
 }
 
 prepare_cluster_tests() {
@@ -193,7 +193,7 @@ suite__groups() {
     use_cluster "cluster-$1"
     for group; do
         local filter=("$group::")
-        [[ $group != shared ]] || filter=(--test-threads 4 --skip alone:: --skip faults:: --skip settings:: --skip long::)
+        [[ $group != shared ]] || filter=(--test-threads 4 --skip alone:: --skip faults:: --skip settings:: --skip long:: --skip vm::)
         timed "cluster tests: $group" cluster_tests "${filter[@]}" || status=1
     done
     return "$status"
@@ -228,9 +228,21 @@ suite_image() {
     GPUTRACE_TEST_ARCHIVE=$DEV/dockerfile/gputrace.tar suite_cluster "$@"
 }
 
+# Cluster tests in an emulated machine with cgroup v2, systemd and AppArmor. Without a filter, those in vm::.
+suite_vm() {
+    if ((EUID != 0)); then
+        skip "the virtual machine's tests" "only root can make its disk"
+        return
+    fi
+    scripts/install.sh control-plane pytorch node s3 qemu
+    build
+    scripts/vm/run.sh "$(suite_program cluster)" "${@:-vm::}"
+}
+
 suite_long() {
     local status=0
     if (($# == 0)); then
+        timed "vm" "$SELF" vm || status=1
         timed "operator-sim" "$SELF" operator-sim long:: || status=1
         timed "fleet" "$SELF" fleet fleet::long:: || status=1
         timed "standalone" "$SELF" standalone long:: || status=1

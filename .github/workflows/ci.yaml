@@ -19,21 +19,9 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
-      - run: sudo apt-get update && sudo apt-get install --yes busybox-static
-      # The images for kind hold PyTorch, once for each node.
-      - name: Make room on the disk
-        run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android /opt/ghc
       - run: make lint
-      - name: Run the suites that need root
-        run: |
-          sudo --preserve-env env "PATH=$PATH" sh -c 'scripts/test.sh standalone && scripts/test.sh demo'
-          sudo chown --recursive "$USER" . ~/.cargo
-      # These runners have cgroup v2, so the cluster tests run on kind.
-      - uses: helm/kind-action@v1
-        with: {install_only: true}
-      - run: make images && scripts/cluster/kind.sh
-      # CI is unset because the tests that need root, or the public traces, are skipped here.
-      - run: env -u CI GPUTRACE_TEST_KUBECONFIG="$PWD/.dev/kind.yaml" make test
+      # CI is unset because the test on the public traces is skipped here.
+      - run: sudo --preserve-env env -u CI "PATH=$PATH" make test
 
   plugin:
     if: github.ref_type == 'tag'

@@ -39,7 +39,7 @@ pack_gputrace() {
 make_pause() {
     local dir=$STATE/pause
     mkdir "$dir"
-    cc -static -Os -s -x c -o "$dir/pause" - <<'END'
+    cc -Os -s -x c -o "$dir/pause" - <<'END'
 #include <signal.h>
 #include <sys/wait.h>
 int main(void) {
@@ -57,6 +57,6 @@ int main(void) {
 }
 END
     chmod 755 "$dir/pause"
-    install -D "$dir/pause" "$dir/image/pause"
+    add_program "$dir/image" "$dir/pause" /pause
     pack_image "$dir/image" "$PAUSE_IMAGE" '{"Entrypoint": ["/pause"], "User": "65535:65535"}'
 }

@@ -11,7 +11,7 @@
 #   lab.sh link I cut|mend        take node I off the network, or put it back
 #
 # GPUTRACE_LAB names another folder of .dev than `cluster`, and so a second cluster that runs beside the first.
-# Its keys, logs and node disks are in .dev/cluster, with a kubeconfig. Needs root and cgroup v1 (plain or hybrid).
+# Its keys, logs and node disks are in .dev/cluster, with a kubeconfig. Needs root.
 #
 # The "hub" is a net+pid+mount namespace that holds the bridge and the control plane. Nodes are
 # namespaces nested in it. No namespace has a name or a link to the host, so ending the hub's
@@ -31,6 +31,8 @@ source "$ROOT/scripts/cluster/image.sh"
 source "$ROOT/scripts/cluster/node.sh"
 # shellcheck source=scripts/cluster/pki.sh
 source "$ROOT/scripts/cluster/pki.sh"
+# shellcheck source=scripts/cluster/systemd.sh
+source "$ROOT/scripts/cluster/systemd.sh"
 
 TOOLS=$DEV/control-plane/bin:$DEV/node/bin
 STATE=$DEV/${GPUTRACE_LAB:-cluster}
@@ -88,9 +90,7 @@ schedulable() {
 cmd_up() {
     local count=${1:-2} tool
     [[ $count =~ ^[1-9]$ ]] || die "N must be 1 to 9"
-    ((EUID == 0)) || die "needs root"
-    [[ -f /sys/fs/cgroup/memory/memory.limit_in_bytes ]] ||
-        die "needs cgroup v1; docs/development.md says how to use kind instead"
+    [[ -z $(cluster_lacks) ]] || die "needs $(cluster_lacks)"
     [[ ! $DEV/ =~ ^/(run|var/lib|var/log)/ ]] || die "nodes mount over /run, /var/lib and /var/log; clone elsewhere"
     for tool in etcd kube-apiserver kubelet kube-proxy kubectl runc containerd ctr nft ip openssl cc; do
         PATH=$TOOLS:$SYSTEM_PATH command -v "$tool" >/dev/null || die "$tool not found"
@@ -110,6 +110,7 @@ cmd_up() {
         # An empty environment keeps the caller's proxy settings and secrets out of the cluster.
         # With GOGC, its daemons spend memory, which is plentiful, to save CPU time.
         env -i GOGC=400 PATH="$TOOLS:$SYSTEM_PATH" HOME=/run/tmp TMPDIR=/run/tmp GPUTRACE_LAB="${GPUTRACE_LAB-}" \
+            GPUTRACE_TEST_PATIENCE="${GPUTRACE_TEST_PATIENCE:-1}" \
             setsid -f unshare --fork --kill-child --pid --mount --net --uts --ipc \
             bash "$SELF" _hub "$count" </dev/null &>"$STATE/log/hub.log"
     fi
@@ -180,6 +181,10 @@ case $command in
     _hub | _node)
         (($$ == 1)) || die "$command is internal"
         "${command#_}_main" "$@"
+        ;;
+    _daemons)
+        ((PPID == 1)) || die "$command is internal"
+        daemons_main "$@"
         ;;
     *)
         sed -n '2,/^# Its keys/s/^# \?//p' "$SELF" >&2

@@ -18,6 +18,13 @@ node_main() {
     node_network "$i" "$count"
     node_config "$i" "$dir"
 
+    # As on real nodes, cgroup v2 comes with the systemd driver.
+    if has_cgroup_v2; then exec_systemd "$LOGS/node$i-service.log" bash "$SELF" _daemons "$i"; else daemons_main "$i"; fi
+}
+
+# Starts the daemons of node $1, and never returns.
+daemons_main() {
+    local i=$1 dir=$STATE/node$1
     daemon "node$i-containerd" containerd --config "$dir/containerd.toml"
     wait_for 60 containerd test -S /run/containerd/containerd.sock
     ctr -n k8s.io images import "$STATE/pause/image.tar"
@@ -31,6 +38,8 @@ node_main() {
     exec "$STATE/pause/pause"
 }
 
+has_apparmor() { grep -qsx Y /sys/module/apparmor/parameters/enabled && command -v apparmor_parser >/dev/null; }
+
 node_mounts() {
     local dir=$1 root type options setting file
     mount -t proc proc /proc
@@ -43,9 +52,10 @@ node_mounts() {
     # A /sys that shows this node's interfaces, and only this node's part of each cgroup tree.
     umount -l /sys
     mount -t sysfs -o ro sysfs /sys
+    ! has_apparmor || mount -t securityfs securityfs /sys/kernel/security
     mount -t tmpfs -o mode=755 tmpfs /sys/fs/cgroup
     while read -r root type options; do
-        mkdir "$root"
+        mkdir -p "$root"
         mount -t "$type" -o "$options" "$type" "$root"
     done <"$dir/hierarchies"
 
@@ -80,14 +90,16 @@ node_network() {
 }
 
 node_config() {
-    local i=$1 dir=$2
+    local i=$1 dir=$2 driver=cgroupfs systemd_cgroup=false disable_apparmor=true
+    ! has_cgroup_v2 || driver=systemd systemd_cgroup=true
+    ! has_apparmor || disable_apparmor=false
     mkdir -p "$dir/cni"
     cat >"$dir/cni/10-pods.conflist" <<END
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp",
   "ipam": {"type": "host-local", "subnet": "$(node_pod_cidr "$i")", "routes": [{"dst": "0.0.0.0/0"}]}}]}
 END
     # Every container gets PyTorch, so that the test image need not hold it and pods need no volume.
-    ctr oci spec | "$DEV/venv/bin/python" -c '
+    ctr oci spec | "$DEV/pytorch/bin/python" -c '
 import json, sys
 spec = json.load(sys.stdin)
 spec["mounts"].append({"destination": "/opt/pytorch", "type": "bind", "source": sys.argv[1], "options": ["rbind", "ro"]})
@@ -99,12 +111,13 @@ disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.snapshotter.
 [plugins."io.containerd.grpc.v1.cri"]
   sandbox_image = "$PAUSE_IMAGE"
   restrict_oom_score_adj = true # lowering the score needs CAP_SYS_RESOURCE, which we may lack
-  disable_apparmor = true
+  disable_apparmor = $disable_apparmor
   containerd.snapshotter = "overlayfs"
   cni.bin_dir = "$DEV/node/lib/cni"
   cni.conf_dir = "$dir/cni"
   containerd.runtimes.runc.runtime_type = "io.containerd.runc.v2"
   containerd.runtimes.runc.base_runtime_spec = "$dir/base-spec.json"
+  containerd.runtimes.runc.options.SystemdCgroup = $systemd_cgroup
 END
     cat >"$dir/kubelet.yaml" <<END
 apiVersion: kubelet.config.k8s.io/v1beta1
@@ -113,7 +126,7 @@ containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 tlsCertFile: "$PKI/node$i.crt"
 tlsPrivateKeyFile: "$PKI/node$i.key"
 authentication: {x509: {clientCAFile: "$PKI/ca.crt"}}
-cgroupDriver: cgroupfs
+cgroupDriver: $driver
 failCgroupV1: false
 failSwapOn: false
 protectKernelDefaults: true # fail rather than write a sysctl

@@ -6,9 +6,10 @@ new_key() { openssl ecparam -name prime256v1 -genkey -noout -out "$PKI/$1.key"; 
 # identity NAME SUBJECT [SAN]: a client and server certificate, and a kubeconfig that uses it.
 identity() {
     new_key "$1"
-    openssl req -x509 -days 30 -CA "$PKI/ca.crt" -CAkey "$PKI/ca.key" -key "$PKI/$1.key" \
-        -subj "$2" -config /dev/null -addext extendedKeyUsage=clientAuth,serverAuth \
-        ${3:+-addext "subjectAltName=$3"} -out "$PKI/$1.crt"
+    openssl pkey -in "$PKI/$1.key" -pubout -out "$PKI/$1.pub"
+    printf '%s\n' extendedKeyUsage=clientAuth,serverAuth ${3:+"subjectAltName=$3"} >"$PKI/$1.extensions"
+    openssl x509 -new -days 30 -CA "$PKI/ca.crt" -CAkey "$PKI/ca.key" -force_pubkey "$PKI/$1.pub" \
+        -subj "$2" -extfile "$PKI/$1.extensions" -out "$PKI/$1.crt"
     cat >"$PKI/$1.kubeconfig" <<END
 apiVersion: v1
 kind: Config

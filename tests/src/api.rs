@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 
-use crate::command::{Background, WAIT_TIMEOUT, client, start};
+use crate::command::{Background, client, start, wait_timeout};
 
 /// The prefix of gputrace's resources.
 pub const GROUP: &str = "/apis/gputrace.dev/v1alpha1";
@@ -43,7 +43,7 @@ fn call(method: &str, path: &str, body: Option<&Value>) -> Result<ureq::Body, St
         .header("connection", "close")
         .body(body.map(Value::to_string).unwrap_or_default())
         .unwrap();
-    let request = PROXY.http.configure_request(request).timeout_global(Some(WAIT_TIMEOUT)).build();
+    let request = PROXY.http.configure_request(request).timeout_global(Some(wait_timeout())).build();
     let answer = PROXY.http.run(request).map_err(|error| format!("{method} {path}: {error}"))?;
     if answer.status().is_success() {
         return Ok(answer.into_body());

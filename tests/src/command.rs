@@ -9,7 +9,11 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 /// The longest wait. It is far below a request's default timeout, so a cause that shows only then fails its test.
-pub(crate) const WAIT_TIMEOUT: Duration = Duration::from_secs(150);
+/// On an emulated machine, `GPUTRACE_TEST_PATIENCE` multiplies it.
+pub(crate) fn wait_timeout() -> Duration {
+    let patience = std::env::var("GPUTRACE_TEST_PATIENCE").map_or(1, |times| times.parse().unwrap());
+    Duration::from_secs(150) * patience
+}
 
 pub struct Program {
     pub command: Command,
@@ -144,7 +148,7 @@ pub fn until<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = probe() {
             return found;
         }
-        assert!(started.elapsed() < WAIT_TIMEOUT, "timed out waiting for {what}");
+        assert!(started.elapsed() < wait_timeout(), "timed out waiting for {what}");
         // A probe may start kubectl, which takes CPU from what is being waited for.
         std::thread::sleep((started.elapsed() / 8).clamp(Duration::from_millis(200), Duration::from_secs(1)));
     }

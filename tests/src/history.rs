@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::api;
-use crate::command::WAIT_TIMEOUT;
+use crate::command::wait_timeout;
 use crate::status::Status;
 
 /// The watch is made again this often, which is when its thread sees that the history was dropped.
@@ -55,7 +55,7 @@ impl History {
             }
             found.is_none()
         };
-        drop(self.changed.wait_timeout_while(self.timelines.lock().unwrap(), WAIT_TIMEOUT, is_missing));
+        drop(self.changed.wait_timeout_while(self.timelines.lock().unwrap(), wait_timeout(), is_missing));
         found
     }
 

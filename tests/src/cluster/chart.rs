@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use serde_json::{Value, json};
 
 use super::node::{nodes, setting};
-use crate::command::{Program, helm, helm3, kubectl};
+use crate::command::{Program, helm, helm3, kubectl, wait_timeout};
 use crate::json::merged;
 
 pub const NAMESPACE: &str = "gputrace";
@@ -64,5 +64,7 @@ pub fn patch_agents(spec: Value) {
 }
 
 pub fn until_rolled_out() {
-    kubectl("--namespace=gputrace rollout status daemonset/gputrace-agent deployment/gputrace-operator --timeout=150s").run();
+    kubectl("--namespace=gputrace rollout status daemonset/gputrace-agent deployment/gputrace-operator")
+        .args([format!("--timeout={}s", wait_timeout().as_secs())])
+        .run();
 }

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use serde_json::json;
 
-use crate::command::{Program, kubectl, program, skip, until};
+use crate::command::{Program, kubectl, program, skip, until, wait_timeout};
 use crate::sandbox::Sandbox;
 
 /// The namespace of the shells.
@@ -45,7 +45,9 @@ fn start_shells(nodes: &[String]) {
             .apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": node}, "spec": spec}))
             .run();
     }
-    tools.kubectl("wait pods --all --for=condition=Ready --timeout=150s").run();
+    tools
+        .kubectl(&format!("wait pods --all --for=condition=Ready --timeout={}s", wait_timeout().as_secs()))
+        .run();
 }
 
 /// A shell command that sees the node's processes, and its files under `/proc/1/root`.

@@ -48,7 +48,7 @@ fn a_request_waits_for_the_memory_that_another_trace_may_take() {
 }
 
 /// A script that fills `/shm` until about `free` MiB are left below the limit.
-fn fill_memory_but(limit: u32, free: u32) -> String {
+pub fn fill_memory_but(limit: u32, free: u32) -> String {
     let used = "$(awk '/RssAnon/ { print int($2 / 1024) }' /proc/1/status)";
     format!("dd if=/dev/zero of=/shm/data bs=1M count=$(({limit} - {free} - {used}))")
 }

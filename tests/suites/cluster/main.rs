@@ -1,7 +1,8 @@
 //! The chart on real kubelets, tracing real PyTorch pods.
 //!
 //! The tests in `alone`, `faults`, `settings` and `long` disturb a whole cluster, so each of these groups
-//! runs one test at a time. The others share a cluster with the chart's default values.
+//! runs one test at a time. The others share a cluster with the chart's default values. Those in `vm`
+//! run only in a virtual machine.
 
 mod alone;
 mod failures;
@@ -20,6 +21,7 @@ mod settings;
 mod stored;
 mod triggers;
 mod turns;
+mod vm;
 mod why;
 
 use gputrace_tests::merged;

@@ -124,9 +124,9 @@ fn a_host_network_pod_and_a_process_of_the_node_share_a_socket_but_not_their_req
     let team = Sandbox::for_pods();
     let on_host =
         json!({"spec": {"hostNetwork": true, "hostPID": true, "securityContext": {"runAsUser": 0}}});
-    // Moved into the cgroups of the node's init, it is in no pod.
+    // Moved into the cgroups of the node's init, it is in no pod. With cgroup v2, that is `init.scope`.
     let leave_the_pod = "for procs in /proc/1/root/sys/fs/cgroup/*/cgroup.procs; do \
-                         case $procs in *kube*|*.slice*) ;; *) echo 0 >$procs;; esac; done; \
+                         case $procs in *kube*|*.slice*|*.mount*) ;; *) echo 0 >$procs;; esac; done; \
                          echo pid $$$$; exec python /workloads/trainer.py serve";
     let outsider = Trainer::running("outsider", &["sh", "-c", leave_the_pod])
         .container(json!({"securityContext": {"privileged": true}}));
