@@ -24,14 +24,15 @@ wait_for() {
     done
 }
 
-# build_only FLAG...: with the features that the tests use, so that nothing is built twice.
+# build_only FLAG...: a debug build has the features that the tests use, so that nothing is built twice.
 build_only() {
     # test.sh builds once for all its suites. Each would otherwise wait for cargo's lock.
     [[ ${GPUTRACE_BUILT-} != "${GPUTRACE_PROFILE:-debug}" ]] || return 0
     need cargo "Rust 1.95 or later"
     need cc "a C compiler"
     local flags=("$@")
-    [[ ${GPUTRACE_PROFILE:-debug} == debug ]] || flags+=(--profile "$GPUTRACE_PROFILE")
+    # Cargo adds the features of the tests' own dependencies only when it also builds a test or an example.
+    if [[ ${GPUTRACE_PROFILE:-debug} == debug ]]; then flags+=(--examples); else flags+=(--profile "$GPUTRACE_PROFILE"); fi
     cargo build --manifest-path "$ROOT/Cargo.toml" --locked --workspace "${flags[@]}"
 }
 
