@@ -43,7 +43,7 @@ pub struct Candidate {
     /// CUPTI may still be detaching after its last trace, and a new one would race with that.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_resting: bool,
-    /// The CPU that it has lately used or waited for, in percent of one core.
+    /// The CPU that it would lately have used if it had never waited for a core, in percent of one core.
     #[serde(default)]
     pub cpu_percent: u32,
     /// What its trace counts against. An order leaves them out, since the agent reads them again.

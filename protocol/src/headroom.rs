@@ -80,7 +80,7 @@ fn over(per_second: u64, length: Duration) -> u64 {
         .unwrap_or(u64::MAX)
 }
 
-/// The cost of a second, for a process that has lately used or waited for this much of a core.
+/// The cost of a second, for a process that usually wants this much of a core.
 ///
 /// A process that was starved in its sample may get all the CPU that it wants in the trace. And a
 /// sample may fall between two bursts of work, so the CPU time that it did not see has the worst price.

@@ -39,6 +39,17 @@ pub struct Usage {
     pub resident_pages: u64,
 }
 
+impl Usage {
+    fn has_grown_since(&self, before: &Self) -> bool {
+        self.resident_pages > before.resident_pages + GROWTH_PAGES
+    }
+}
+
+/// The time between two looks at a process, without that in which it waited for a core.
+fn time_not_waiting((from, first): (Timestamp, Usage), (to, last): (Timestamp, Usage)) -> Duration {
+    since(from, to).saturating_sub(last.waited.saturating_sub(first.waited))
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Cadence {
     /// When each recent poll was sent.
@@ -47,7 +58,9 @@ pub struct Cadence {
     last_read: Timestamp,
     /// The recent polls that were followed by a look at the process, with what it had used by then.
     usage: VecDeque<(Timestamp, Usage)>,
-    /// Two older looks, a [`CPU_PERIOD`] apart. The first is taken when the process has settled.
+    /// The look since which its memory has not grown.
+    steady_since: Option<(Timestamp, Usage)>,
+    /// Two older looks, a [`CPU_PERIOD`] apart. The first marks the end of its start-up.
     landmarks: Option<[(Timestamp, Usage); 2]>,
     /// A late reply may lie unread in the client's socket.
     backlog: bool,
@@ -69,19 +82,26 @@ impl Cadence {
         }
         let look = (self.last_poll(), usage);
         self.usage.push_back(look);
+        let steady_since =
+            self.steady_since.filter(|(_, before)| !usage.has_grown_since(before)).unwrap_or(look);
+        self.steady_since = Some(steady_since);
         self.landmarks = match self.landmarks {
-            None if self.has_settled() => self.usage.front().map(|&oldest| [oldest; 2]),
+            None if time_not_waiting(steady_since, look) >= GROWTH_PERIOD => Some([steady_since; 2]),
             Some([_, newer]) if since(newer.0, look.0) >= CPU_PERIOD => Some([newer, look]),
             unchanged => unchanged,
         };
     }
 
-    /// The CPU that the process used or waited for over the last minute at most, in percent of one core. Its start-up is left out.
+    /// The CPU that the process would have used if it had never waited for a core, in percent of one core.
+    /// It covers the last minute at most, and leaves out the start-up.
+    ///
+    /// Waiting is not work: a process that mostly sleeps also waits each time that it wakes on a busy node.
     pub fn cpu_percent(&self) -> Option<u32> {
-        let (from, earlier) = self.landmarks.map(|[older, _]| older).or(self.usage.front().copied())?;
-        let (to, latest) = self.usage.back()?;
-        let used = process::from_ticks(latest.cpu_ticks.saturating_sub(earlier.cpu_ticks));
-        percent(used + latest.waited.saturating_sub(earlier.waited), since(from, *to))
+        let earlier = self.landmarks.map(|[older, _]| older).or(self.usage.front().copied())?;
+        let latest = *self.usage.back()?;
+        // Up to one tick may not have been counted yet, and a starved process may get no more than that.
+        let used = process::from_ticks(latest.1.cpu_ticks.saturating_sub(earlier.1.cpu_ticks) + 1);
+        percent(used, time_not_waiting(earlier, latest))
     }
 
     /// Whether to answer a poll of this age. One that goes unanswered drains a backlog.
@@ -137,7 +157,7 @@ impl Cadence {
     pub fn has_settled(&self) -> bool {
         let Some((now, usage)) = self.usage.back() else { return false };
         let earlier = self.usage.iter().rev().find(|(then, _)| since(*then, *now) >= GROWTH_PERIOD);
-        earlier.is_some_and(|(_, before)| usage.resident_pages <= before.resident_pages + GROWTH_PAGES)
+        earlier.is_some_and(|(_, before)| !usage.has_grown_since(before))
     }
 
     /// Whether it spent its last polls waiting for a core. `import torch` has stretches in which memory
@@ -236,6 +256,41 @@ mod tests {
             cadence.note_usage(Usage { cpu_ticks, resident_pages: 9000, ..Usage::default() });
         }
         assert_eq!(cadence.cpu_percent(), Some(20));
+    }
+
+    /// Each look has its second, the ticks used, the milliseconds waited and the resident pages.
+    fn cpu_percent(looks: impl IntoIterator<Item = (u32, u64, u64, u64)>) -> Option<u32> {
+        let mut cadence = Cadence::default();
+        for (second, cpu_ticks, waited, resident_pages) in looks {
+            let time = at(i64::from(second) * 1000);
+            cadence.note(time, time);
+            cadence.note_usage(Usage { cpu_ticks, waited: Duration::from_millis(waited), resident_pages });
+        }
+        cadence.cpu_percent()
+    }
+
+    #[test]
+    fn on_a_busy_node_a_sleepy_process_stays_sleepy_and_a_starved_one_counts_as_busy() {
+        let each_second = |ticks: u64, waited: u64| {
+            cpu_percent(
+                (0..=20).map(|second| (second, ticks * u64::from(second), waited * u64::from(second), 9000)),
+            )
+        };
+        assert_eq!([each_second(2, 0), each_second(2, 700)], [Some(2), Some(6)]);
+        assert_eq!([each_second(100, 0), each_second(20, 800)], [Some(100), Some(100)]);
+        assert_eq!([each_second(0, 997), each_second(0, 1000)], [Some(111), None]);
+    }
+
+    #[test]
+    fn the_start_is_left_out_when_polls_are_5_s_apart() {
+        assert_eq!(cpu_percent([(0, 0, 0, 0), (5, 500, 0, 9000), (10, 510, 0, 9000)]), Some(2));
+    }
+
+    #[test]
+    fn the_start_is_left_out_when_its_memory_stood_still_for_want_of_a_core() {
+        let importing = [(0, 0, 0, 5000), (1, 20, 800, 5000), (2, 40, 1600, 5000), (3, 60, 2400, 5000)];
+        let idle = (4..=8).map(|second| (second, 150 + u64::from(second) * 2, 2400, 9000));
+        assert_eq!(cpu_percent(importing.into_iter().chain(idle)), Some(2));
     }
 
     #[test]

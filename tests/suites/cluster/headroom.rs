@@ -22,8 +22,7 @@ fn memory_in_use_stops_a_trace_and_cache_does_not() {
         .volume("disk", "/disk", json!({"emptyDir": {}}))
         .volume("shm", "/shm", shared)]);
     team.exec("a", "dd if=/dev/zero of=/disk/cache bs=1M count=700 conv=fsync").run();
-    // Its worst case is three times the limit. A longer one may be refused after the pod has waited for a core.
-    assert_eq!(warnings(&team.trace(pod("a", json!({"duration": "1s"})))), [""; 0], "priced by its own rate");
+    assert_eq!(warnings(&team.trace(pod("a", json!({"duration": "5s"})))), [""; 0], "priced by its own rate");
 
     team.exec("a", &fill_memory_but(800, 60)).run();
     team.expect_failure(pod("a", json!({})), Reason::LowMemory, "are free below the limit of 800 MiB");

@@ -78,6 +78,20 @@ fn a_flat_out_loop_is_refused_or_shortened_and_never_killed() {
 }
 
 #[test]
+fn waiting_for_a_core_makes_no_idle_job_costly_and_no_busy_one_cheap() {
+    let team = Sandbox::for_pods();
+    let resources = json!({"resources": {"limits": {"memory": "800Mi"}, "requests": {"memory": "1Mi"}}});
+    let jobs = [("idle", "trainer.py serve"), ("busy", "flat_out.py")];
+    team.start(jobs.map(|(name, command)| Trainer::new(name, command).container(resources.clone())));
+
+    team.exec("idle", "python /workloads/crowd.py").run();
+    team.trace(pod("idle", json!({"duration": "5s"})));
+    team.exec("busy", "python /workloads/crowd.py").run();
+    team.expect_failure(pod("busy", json!({"duration": "5s"})), Reason::LowMemory, "would fit");
+    team.assert_unharmed("busy");
+}
+
+#[test]
 fn a_trace_by_iterations_that_timed_out_blocks_its_process_until_it_steps_again() {
     let team = Sandbox::for_pods();
     team.start([Trainer::new("a", "trainer.py")]);
