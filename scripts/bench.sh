@@ -96,7 +96,7 @@ bench_drops() { isolated "$BUILD/gputrace-bench" drops "$DEV/pytorch/bin/python"
 bench_scale() {
     (($# == 3)) || die "scale takes the nodes, the ranks on each, and the pods in all, such as: scale 13 8 1000"
     local root=/sys/fs/cgroup/pids
-    [[ -d $root ]] || root=/sys/fs/cgroup
+    ! has_cgroup_v2 || root=/sys/fs/cgroup
     export GPUTRACE_BENCH_CGROUP=$root/gputrace-bench-$$
     mkdir "$GPUTRACE_BENCH_CGROUP"
     trap 'find "$GPUTRACE_BENCH_CGROUP" -depth -type d -delete' EXIT

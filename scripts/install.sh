@@ -26,18 +26,6 @@ set -euo pipefail
 source "$(dirname "$0")/lib.sh"
 KUBERNETES=1.34.3
 
-# once NAME PINS CMD...: runs CMD unless NAME was installed with these pins.
-once() {
-    local stamp=$DEV/installed/$1
-    [[ ! -f $stamp || $(<"$stamp") != "$2" ]] || return 0
-    echo "Installing $1 into .dev/: $2"
-    local started=$SECONDS
-    "${@:3}"
-    mkdir -p "$DEV/installed"
-    echo "$2" >"$stamp"
-    echo "  done in $((SECONDS - started)) s"
-}
-
 make_venv() {
     need python3 "Python 3.10 or later"
     python3 -m venv "$DEV/venv" || die "cannot make a virtual environment; on Debian and Ubuntu, install python3-venv"

@@ -14,6 +14,18 @@ die() {
 # need PROGRAM PACKAGE
 need() { command -v "$1" >/dev/null || die "$1 not found; install $2"; }
 
+# once NAME PINS CMD...: runs CMD unless NAME was installed with these pins.
+once() {
+    local stamp=$DEV/installed/$1
+    [[ ! -f $stamp || $(<"$stamp") != "$2" ]] || return 0
+    echo "Installing $1 into .dev/: $2"
+    local started=$SECONDS
+    "${@:3}"
+    mkdir -p "$DEV/installed"
+    echo "$2" >"$stamp"
+    echo "  done in $((SECONDS - started)) s"
+}
+
 # wait_for SECONDS WHAT CMD...: the logs are in $LOGS. On a slow machine, GPUTRACE_TEST_PATIENCE multiplies the time.
 wait_for() {
     local deadline=$((SECONDS + $1 * ${GPUTRACE_TEST_PATIENCE:-1})) what=$2

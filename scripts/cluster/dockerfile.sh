@@ -21,6 +21,7 @@ printf '[storage]\ndriver = "overlay"\ngraphroot = "%s/storage"\nrunroot = "%s/r
 
 make_base() {
     local container rootfs sysroot
+    buildah rmi --all --force
     container=$(buildah from scratch)
     rootfs=$(buildah mount "$container")
     # With no suite, it takes this machine's sources from its input.
@@ -37,12 +38,7 @@ make_base() {
     buildah commit --quiet --rm "$container" "$BASE"
 }
 
-pins=$(cat Cargo.lock <(rustc --version) | sha256sum)
-if [[ ! -f $WORK/pins || $(<"$WORK/pins") != "$pins" ]]; then
-    buildah rmi --all --force
-    make_base
-    echo "$pins" >"$WORK/pins"
-fi
+once dockerfile "$(rustc --version), Cargo.lock $(sha256sum <Cargo.lock | cut -c1-12)" make_base
 unshare --net buildah build --pull-never --build-arg "BUILD_IMAGE=$BASE" --tag "$TAG" .
 rm -f "$WORK/gputrace.tar"
 buildah push --quiet "$TAG" "docker-archive:$WORK/gputrace.tar:$TAG"

@@ -18,7 +18,7 @@ DefaultDependencies=no
 
 [Service]
 ExecStart=/bin/bash /run/node.sh
-PassEnvironment=$(compgen -e | grep -vx container | xargs)
+PassEnvironment=$(compgen -e | xargs)
 StandardOutput=null
 Delegate=yes
 LimitNOFILE=$(ulimit -Hn)

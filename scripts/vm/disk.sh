@@ -13,14 +13,15 @@ STAGE=$WORK/stage
 RELEASE=trixie
 PACKAGES=linux-image-cloud-amd64,systemd-sysv,udev,dbus,apparmor,containerd,nftables,iproute2,busybox-static,gcc,libc6-dev,make,mawk,openssl,ca-certificates
 
-if [[ ! -f $WORK/pins || $(<"$WORK/pins") != "$RELEASE $PACKAGES" ]]; then
+make_system() {
     rm -rf --one-file-system "$WORK"
     mkdir -p "$WORK"
     mmdebstrap --quiet --variant=minbase --include="$PACKAGES" "$RELEASE" "$SYSTEM"
     echo '127.0.0.1 localhost' >"$SYSTEM/etc/hosts"
     : >"$SYSTEM/etc/resolv.conf"
-    echo "$RELEASE $PACKAGES" >"$WORK/pins"
-fi
+}
+
+once vm "$RELEASE $PACKAGES" make_system
 
 # The tools and the test program know their own paths, so each has the same path in the machine.
 rm -rf --one-file-system "$STAGE" "$WORK/disk.img"
