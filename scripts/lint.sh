@@ -9,10 +9,6 @@ scripts/install.sh lint control-plane helm3 pytorch
 PATH=$DEV/venv/bin:$DEV/actionlint/bin:$DEV/control-plane/bin:$PATH
 set -x
 cargo fmt --all --check
-# --all-targets leaves out the suites that need a server, and overrides any --test beside it.
-for targets in --all-targets '--test=*'; do
-    cargo clippy --locked --workspace --features gputrace-fuzz/targets "$targets" -- -D warnings
-done
 shellcheck --external-sources .ci/run scripts/*.sh scripts/cluster/*.sh scripts/vm/*.sh
 actionlint
 for helm in helm "$DEV/helm3/bin/helm"; do "$helm" lint --strict charts/gputrace examples/trace-chart; done
@@ -22,3 +18,8 @@ python3 -B scripts/import_cycles_test.py
 scripts/import_cycles.py
 mypy --strict --python-version 3.10 --exclude 'gpu_check/jobs|verdicts/' scripts
 mypy --strict --python-executable "$DEV/pytorch/bin/python" examples scripts/gpu_check/jobs scripts/verdicts
+# Clippy comes last, because only it can use every core once the tests beside it have ended.
+# --all-targets leaves out the suites that need a server, and overrides any --test beside it.
+for targets in --all-targets '--test=*'; do
+    cargo clippy --locked --workspace --features gputrace-fuzz/targets "$targets" -- -D warnings
+done
