@@ -192,19 +192,24 @@ mod tests {
         Timestamp::from_millisecond(millis).unwrap()
     }
 
-    fn cadence(polls: &[(i64, u64)]) -> Cadence {
+    /// Each look has its time in milliseconds, the ticks used, the milliseconds waited and the resident pages.
+    fn after_looks(looks: impl IntoIterator<Item = (u32, u64, u64, u64)>) -> Cadence {
         let mut cadence = Cadence::default();
-        for &(millis, ticks) in polls {
-            cadence.note(at(millis), at(millis));
-            cadence.note_usage(Usage { cpu_ticks: ticks, resident_pages: ticks, ..Usage::default() });
+        for (millis, cpu_ticks, waited, resident_pages) in looks {
+            cadence.note(at(millis.into()), at(millis.into()));
+            cadence.note_usage(Usage { cpu_ticks, waited: Duration::from_millis(waited), resident_pages });
         }
         cadence
+    }
+
+    fn cadence(polls: &[(u32, u64)]) -> Cadence {
+        after_looks(polls.iter().map(|&(millis, ticks)| (millis, ticks, 0, ticks)))
     }
 
     #[test]
     fn the_interval_is_not_misled_by_one_odd_gap() {
         let interval =
-            |times: &[i64]| cadence(&times.iter().map(|&t| (t, 0)).collect::<Vec<_>>()).interval().as_secs();
+            |times: &[u32]| cadence(&times.iter().map(|&t| (t, 0)).collect::<Vec<_>>()).interval().as_secs();
         assert_eq!(interval(&[0]), 5);
         assert_eq!(interval(&[0, 100]), 5);
         assert_eq!(interval(&[0, 100, 5101]), 5);
@@ -248,33 +253,21 @@ mod tests {
 
     #[test]
     fn the_use_of_cpu_spans_bursts_and_leaves_out_the_start() {
-        let mut cadence = cadence(&[(0, 0), (1000, 9000)]);
+        let mut looks = vec![(0, 0, 0, 0), (1000, 9000, 0, 9000)];
         let mut cpu_ticks = 9000;
         for second in 2..=50 {
             cpu_ticks += if (20..30).contains(&second) { 100 } else { 0 };
-            cadence.note(at(second * 1000), at(second * 1000));
-            cadence.note_usage(Usage { cpu_ticks, resident_pages: 9000, ..Usage::default() });
+            looks.push((second * 1000, cpu_ticks, 0, 9000));
         }
-        assert_eq!(cadence.cpu_percent(), Some(20));
-    }
-
-    /// Each look has its second, the ticks used, the milliseconds waited and the resident pages.
-    fn cpu_percent(looks: impl IntoIterator<Item = (u32, u64, u64, u64)>) -> Option<u32> {
-        let mut cadence = Cadence::default();
-        for (second, cpu_ticks, waited, resident_pages) in looks {
-            let time = at(i64::from(second) * 1000);
-            cadence.note(time, time);
-            cadence.note_usage(Usage { cpu_ticks, waited: Duration::from_millis(waited), resident_pages });
-        }
-        cadence.cpu_percent()
+        assert_eq!(after_looks(looks).cpu_percent(), Some(20));
     }
 
     #[test]
     fn on_a_busy_node_a_sleepy_process_stays_sleepy_and_a_starved_one_counts_as_busy() {
         let each_second = |ticks: u64, waited: u64| {
-            cpu_percent(
-                (0..=20).map(|second| (second, ticks * u64::from(second), waited * u64::from(second), 9000)),
-            )
+            let look =
+                |second: u32| (second * 1000, ticks * u64::from(second), waited * u64::from(second), 9000);
+            after_looks((0..=20).map(look)).cpu_percent()
         };
         assert_eq!([each_second(2, 0), each_second(2, 700)], [Some(2), Some(6)]);
         assert_eq!([each_second(100, 0), each_second(20, 800)], [Some(100), Some(100)]);
@@ -283,14 +276,16 @@ mod tests {
 
     #[test]
     fn the_start_is_left_out_when_polls_are_5_s_apart() {
-        assert_eq!(cpu_percent([(0, 0, 0, 0), (5, 500, 0, 9000), (10, 510, 0, 9000)]), Some(2));
+        let looks = [(0, 0, 0, 0), (5000, 500, 0, 9000), (10_000, 510, 0, 9000)];
+        assert_eq!(after_looks(looks).cpu_percent(), Some(2));
     }
 
     #[test]
     fn the_start_is_left_out_when_its_memory_stood_still_for_want_of_a_core() {
-        let importing = [(0, 0, 0, 5000), (1, 20, 800, 5000), (2, 40, 1600, 5000), (3, 60, 2400, 5000)];
-        let idle = (4..=8).map(|second| (second, 150 + u64::from(second) * 2, 2400, 9000));
-        assert_eq!(cpu_percent(importing.into_iter().chain(idle)), Some(2));
+        let importing =
+            [(0, 0, 0, 5000), (1000, 20, 800, 5000), (2000, 40, 1600, 5000), (3000, 60, 2400, 5000)];
+        let idle = (4..=8).map(|second| (second * 1000, 150 + u64::from(second) * 2, 2400, 9000));
+        assert_eq!(after_looks(importing.into_iter().chain(idle)).cpu_percent(), Some(2));
     }
 
     #[test]
